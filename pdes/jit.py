@@ -1,0 +1,115 @@
+"""How Python becomes machine code: the decorators for kernels, and the cache behind them.
+
+With NUMBA_DISABLE_JIT=1 every kernel runs as plain Python, for debugging and coverage.
+"""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+COMPILED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
+PACKAGE = Path(__file__).parent
+
+# Reference counting costs more than most handlers do, and kernels never allocate.
+KERNEL_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+INNER_OPTIONS = {**KERNEL_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that only other kernels call."""
+    return cast(Function, numba.njit(**INNER_OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """Compile a small function into each of the kernels that call it."""
+    return cast(Function, numba.njit(forceinline=True, **INNER_OPTIONS)(function))
+
+
+def entry(function: Function) -> Function:
+    """Compile a kernel that Python calls, and keep it on disk. It cannot allocate."""
+    return cast(Function, keep_on_disk(numba.njit(**KERNEL_OPTIONS)(function), function))
+
+
+def routine(function: Function) -> Function:
+    """Compile a function outside the event loop, and keep it on disk. It may allocate arrays."""
+    return cast(Function, keep_on_disk(numba.njit(error_model="numpy")(function), function))
+
+
+def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> Any:
+    """Give a Numba dispatcher or C callback our cache."""
+    if COMPILED:
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+def cache_root() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("PDES_CACHE_DIR") or Path(base) / "pdes")
+
+
+@cache
+def _kernel_imports(module: str) -> list[str]:
+    """The modules of this package that `module` takes kernels or constants from."""
+    lines = Path(str(sys.modules[module].__file__)).read_text(encoding="utf-8").splitlines()
+    names = []
+    for words in (line.replace(",", " ").split() for line in lines if line.startswith("from pdes")):
+        names += [words[1], *(f"{words[1]}.{word}" for word in words[3:])]
+    return [name for name in names if name in sys.modules and not _is_package(name)]
+
+
+def _is_package(module: str) -> bool:
+    return hasattr(sys.modules[module], "__path__")
+
+
+@cache
+def cache_folder(module: str) -> Path:
+    """A folder named after all the source that a module's kernels can be built from.
+
+    Numba's own cache looks only at the file that defines a function, so it would miss an edit to
+    anything that the function calls.
+    """
+    modules = [module]
+    for name in modules:
+        modules += [other for other in _kernel_imports(name) if other not in modules]
+    digest = hashlib.sha256(f"{numba.__version__} {CHECK_BOUNDS}".encode())
+    for name in sorted(set(modules)):
+        digest.update(Path(str(sys.modules[name].__file__)).read_bytes())
+    return cache_root() / f"{module}-{digest.hexdigest()[:16]}"
+
+
+class _Locator(caching._CacheLocator):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.module = function.__module__
+        self.line = function.__code__.co_firstlineno
+        self._py_file = function.__code__.co_filename
+
+    def get_cache_path(self) -> str:
+        return str(cache_folder(self.module))
+
+    def get_source_stamp(self) -> int:
+        return 0  # the folder's name already stands for the source
+
+    def get_disambiguator(self) -> str:
+        return str(self.line)
+
+    @classmethod
+    def from_function(cls, py_func: Callable[..., Any], py_file: str) -> "_Locator":
+        return cls(py_func)
+
+
+class _CacheFormat(caching.CompileResultCacheImpl):
+    _locator_classes = [_Locator]
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _CacheFormat

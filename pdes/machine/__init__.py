@@ -1,0 +1,1 @@
+"""Machine files: their keys, units and loading."""

@@ -1,0 +1,1 @@
+"""The rank interpreter: matching, protocols and collectives."""

@@ -1,0 +1,1 @@
+"""Topologies, routing rules, the router and the links inside a node."""

@@ -1,0 +1,85 @@
+"""What a simulation gives back."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from pdes.model.scenario import Scenario
+
+FORMAT_VERSION = 1
+
+# Where a rank's time goes, in the order of the columns of `Details.rank_seconds`.
+CAUSES = ("compute", "overhead", "late_partner", "transfer", "congestion")
+
+
+@dataclass(frozen=True)
+class EngineReport:
+    workers: int
+    sync: str
+    events: int
+    rolled_back: int
+    wall_s: float
+    rounds: int
+    remote_events: int
+    processes: int
+
+
+@dataclass(frozen=True)
+class Details:
+    """The per-rank and per-link outcome, too large for the JSON."""
+
+    scenario: Scenario
+    finish_s: NDArray[np.float64]
+    # Ranks by causes. A rank's row adds up to its finish time.
+    rank_seconds: NDArray[np.float64]
+    # One record for each direction of each link that was used: port, source and target (vertices
+    # of the topology), bytes, packets, busy_s.
+    links: NDArray[np.void]
+    # For a sample of ranks, if a timeline was asked for: rank, phase, cause, start_s, end_s.
+    spans: NDArray[np.void]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A prediction, and what is needed to repeat it."""
+
+    runtime_s: float
+    ranks: int
+    nodes: int
+    p2p_messages: int
+    p2p_bytes: int
+    messages: int
+    bytes: int
+    packet_hops: int
+    # Mean seconds per rank: "<cause>_s" for each cause, and "idle_s" after a rank has finished.
+    breakdown: dict[str, float]
+    # The same without "idle_s", for each phase.
+    phases: dict[str, dict[str, float]]
+    # Each has "link" (its name), "bytes" and "utilisation".
+    busiest_links: list[dict[str, Any]]
+    # "value" and "unit", if the workload has a figure of merit.
+    merit: dict[str, Any] | None
+    # For open-loop traffic: offered_load, accepted_load, mean_latency_s, p99_latency_s, mean_hops.
+    traffic: dict[str, float] | None
+    notices: list[str]
+    digest: str
+    engine: EngineReport
+    version: str
+    machine: dict[str, Any]
+    workload: str
+    params: dict[str, Any]
+    # fidelity, ranks_per_node, allocation, mapping and plugins
+    options: dict[str, Any]
+    seed: int
+    details: Details = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the details, ready for JSON."""
+        plain = {item.name: getattr(self, item.name) for item in fields(self)}
+        del plain["details"]
+        return {"format_version": FORMAT_VERSION, **plain, "engine": asdict(self.engine)}

@@ -1,0 +1,1 @@
+"""Apps and traces, and the program tables that both become."""

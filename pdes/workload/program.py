@@ -1,0 +1,169 @@
+"""The tables that every app and every trace becomes, and that the ranks interpret.
+
+A rank starts at `first_row[rank]` and runs until an END row. Ranks that run the same code share
+rows: an operand is then either one number for all, or a column with one value for each rank. A
+row's `columns` bits say which; for a column, rank r's value is `values[operand + r]`.
+
+Peers are always world ranks. A request is a small number local to the rank. Any number of
+operations may be posted under one request, and WAIT waits for all that were posted under it so
+far. Each number up to the largest that a rank uses costs memory, so number them from 0.
+
+==========  ======================================================================================
+Op          Operands
+==========  ======================================================================================
+END         none. Ends the lane; a rank has finished when all its lanes have.
+COMPUTE     size: picoseconds. variation. Flag EXPONENTIAL draws a time with that mean.
+WORK        size: flops. extra: bytes of memory traffic. variation. Flag GPU.
+SEND        peer, size (bytes), tag, comm, request, variation (of the size).
+            Flags GPU, SYNCHRONOUS, BUFFERED, PACK, DATAGRAM, LIST.
+RECEIVE     peer, tag, comm, request. Flags GPU, PACK, LIST. The size comes from the send.
+WAIT        request.
+COLLECTIVE  kind, comm, size, peer: the root, as a position in the communicator. Flags GPU, LIST.
+COPY        size: bytes between the rank's GPU and the host. Flag GPU means towards the GPU.
+LOOP        size: how many times to run the rows up to its NEXT; at least 1, never a column.
+NEXT        size: as in its LOOP. extra: its own row number minus its LOOP's.
+PHASE       size: index into `phases`. Later time on the rank's first lane counts towards it.
+FORK        peer: a lane number from 1. request. size: how many rows after this one the lane runs,
+            the last being END; this lane skips them. tag: the lane's processor.
+            It first waits for the request, which then stays open until the new lane ends.
+            A rank must use a lane number with one request only.
+HOLD        request. size: how many RELEASE rows must run before a WAIT on it returns.
+RELEASE     request.
+==========  ======================================================================================
+
+SEND and RECEIVE block if `request` is BLOCKING. A rank skips the row if its peer is NOBODY, and
+skips a COLLECTIVE if its `comm` is NOBODY. A non-blocking collective is FORK, COLLECTIVE, END.
+Lanes with the same processor number take turns to compute; the first lane's is 0, and
+OWN_PROCESSOR shares with none.
+
+With the LIST flag, `extra` is a list number, and list n is the slice
+`list_start[n]:list_start[n + 1]` of `list_peers` and `list_sizes`:
+
+- SEND and RECEIVE run once for each entry, in order.
+- ALLTOALLV takes its sends from list `extra` and its sources from list `tag`, without the empty
+  pairs. Each is ordered by distance round the communicator from the rank itself: upwards for
+  sends, downwards for sources.
+- ALLGATHER, GATHER, SCATTER and REDUCE_SCATTER take each member's block size from list `extra`,
+  in communicator order. That makes them the `v` forms.
+
+Without it, a collective's size is one block (what one rank holds for, or gets from, one other)
+for those four and ALLTOALL, and the whole vector for the rest.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+PS_PER_SECOND = 10**12
+MAX_RANKS = 1 << 24
+
+# Ops. These are plain integers because kernels compile them in as constants.
+END, COMPUTE, WORK, SEND, RECEIVE, WAIT, COLLECTIVE, COPY = range(8)
+LOOP, NEXT, PHASE, FORK, HOLD, RELEASE = range(8, 14)
+
+# Flags
+GPU = 1  # the buffer, or the work, is on the rank's GPU
+SYNCHRONOUS = 2  # the send completes only once it is matched
+BUFFERED = 4  # the send is eager whatever its size, and completes at once
+PACK = 8  # each message is packed before its send, or unpacked after its receive, at memory speed
+LIST = 16
+DATAGRAM = 32  # open-loop traffic: no software cost, no receive, and its latency is recorded
+EXPONENTIAL = 64
+
+# Bits of `columns`
+PEER_COLUMN, SIZE_COLUMN, EXTRA_COLUMN, TAG_COLUMN, COMM_COLUMN = 1, 2, 4, 8, 16
+
+# Special operands
+ANY = -1  # a receive's source or tag
+NOBODY = -2
+RANDOM_PEER = -3  # a datagram's destination: any other rank, drawn anew each time
+BLOCKING = -1
+OWN_PROCESSOR = -1
+WORLD = 0
+
+
+class Collective(IntEnum):
+    """A COLLECTIVE row's `kind`. The lower-case name is the key under `mpi.collectives`."""
+
+    BARRIER = 0
+    BCAST = 1
+    REDUCE = 2
+    ALLREDUCE = 3
+    GATHER = 4
+    SCATTER = 5
+    ALLGATHER = 6
+    ALLTOALL = 7
+    ALLTOALLV = 8
+    REDUCE_SCATTER = 9
+    SCAN = 10
+
+
+ROW = np.dtype(
+    [
+        ("op", "u1"),
+        ("flags", "u1"),
+        ("columns", "u1"),
+        ("kind", "u1"),
+        ("comm", "i4"),
+        ("peer", "i4"),
+        ("tag", "i4"),
+        ("request", "i4"),
+        ("variation", "f4"),  # relative standard deviation, drawn anew each time the row runs
+        ("size", "i8"),
+        ("extra", "i8"),
+    ],
+    align=True,
+)
+
+
+@dataclass(frozen=True)
+class Merit:
+    """A workload's own figure of merit: `amount` divided by the runtime, in `unit`."""
+
+    amount: float
+    unit: str
+
+
+@dataclass
+class Program:
+    """What every rank of one job does."""
+
+    rows: NDArray[np.void]
+    first_row: NDArray[np.int64]
+    # Communicator c is comm_members[comm_start[c]:comm_start[c + 1]]: world ranks, in its order.
+    comm_start: NDArray[np.int64]
+    comm_members: NDArray[np.int32]
+    values: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    list_start: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
+    list_peers: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))
+    list_sizes: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    phases: list[str] = field(default_factory=lambda: ["other"])
+    notices: list[str] = field(default_factory=list)
+    merit: Merit | None = None
+    # Datagrams count towards throughput if they arrive in this span, and latency if sent in it.
+    window_ps: tuple[int, int] = (0, 0)
+    # Where a row came from, such as "halo.py, line 12", for error messages. It gets (rank, row).
+    locate: Callable[[int, int], str] | None = None
+
+    @property
+    def ranks(self) -> int:
+        return len(self.first_row)
+
+    def operand(self, row: int, name: str, ranks: NDArray[np.integer]) -> NDArray[np.int64]:
+        """The value of one row's operand, for each of `ranks`."""
+        record = self.rows[row]
+        if record["columns"] & COLUMN_BITS[name]:
+            return self.values[int(record[name]) + ranks]
+        return np.full(len(ranks), record[name], np.int64)
+
+
+COLUMN_BITS = {
+    "peer": PEER_COLUMN,
+    "size": SIZE_COLUMN,
+    "extra": EXTRA_COLUMN,
+    "tag": TAG_COLUMN,
+    "comm": COMM_COLUMN,
+}
