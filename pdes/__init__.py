@@ -1,3 +1,39 @@
 """Predict how long a parallel program takes on a supercomputer."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+# Each name's module is imported on first use, so that `import pdes` costs nothing.
+_EXPORTS = {
+    "Bandwidth": "pdes.machine.units",
+    "Bytes": "pdes.machine.units",
+    "DeadlockError": "pdes.errors",
+    "Flops": "pdes.machine.units",
+    "InputError": "pdes.errors",
+    "Machine": "pdes.machine.schema",
+    "PdesError": "pdes.errors",
+    "Result": "pdes.result",
+    "RoutingDeadlockError": "pdes.errors",
+    "Seconds": "pdes.machine.units",
+    "load_machine": "pdes.machine.load",
+    "simulate": "pdes.api",
+}
+__all__ = list(_EXPORTS)
+
+if TYPE_CHECKING:
+    from pdes.machine.units import Bandwidth as Bandwidth
+    from pdes.machine.units import Bytes as Bytes
+    from pdes.machine.units import Flops as Flops
+    from pdes.machine.units import Seconds as Seconds
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'pdes' has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*_EXPORTS, "__version__"]

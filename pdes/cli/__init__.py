@@ -1,1 +1,81 @@
-"""Argument parsing and printing."""
+"""The `pdes` command: finds the subcommand, and turns failures into exit statuses.
+
+A subcommand is the module of its name in this package, with `add_arguments(parser)` and
+`main(arguments)`. Only the one that is asked for is imported.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from pdes import __version__
+from pdes.errors import InputError, PdesError
+
+COMMANDS = {
+    "run": "predict a workload's runtime on a machine",
+    "sweep": "run many predictions into one table",
+    "plot": "draw a sweep's table",
+    "list": "list the bundled machines, apps and traces",
+    "show": "describe a machine, an app or a trace",
+    "convert": "write a trace or an app in the native format",
+    "record": "record a trace of an MPI program",
+    "extrapolate": "scale recorded traces up to more ranks",
+    "map": "write a placement of ranks for a job launcher",
+    "calibrate": "fit a machine to benchmark results",
+}
+INTERRUPTED = 130
+
+
+def build_parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pdes",
+        description="Predict how long a parallel program takes on a supercomputer.",
+        epilog="Try: pdes run bluegene-l ljs --ranks 512",
+    )
+    parser.add_argument("--version", action="version", version=f"pdes {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        if name == chosen:
+            module = import_module(f"pdes.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command line, and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        arguments = build_parser(words[0]).parse_args(words)
+        status = arguments.main(arguments)
+        sys.stdout.flush()
+        return status or 0
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            return _fail(stop.code, PdesError.exit_status)
+        return stop.code or 0
+    except PdesError as error:
+        return _fail(str(error), error.exit_status)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    except MemoryError:
+        return _fail("out of memory; try fewer ranks or --fidelity analytic", PdesError.exit_status)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PdesError.exit_status
+    except OSError as error:
+        if error.filename is None:
+            return _fail(str(error), PdesError.exit_status)
+        return _fail(f"{error.filename}: {error.strerror}", InputError.exit_status)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"pdes: {message}", file=sys.stderr)
+    return status

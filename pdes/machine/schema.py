@@ -5,13 +5,52 @@ A cost that is left out is zero, and a limit that is left out is None.
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from pdes.machine.units import Bandwidth, Bytes, Flops, Seconds
 
+SHORT_KEYS = {"radix", "taper"}
+TREE_KEYS = {"down", "up"}
+GROUP_KEYS = {"groups", "switches_per_group", "nics_per_switch", "links_between_groups"}
+DETAILED_KEYS = TREE_KEYS | GROUP_KEYS
+TOPOLOGY_KEYS = {
+    "torus": {"shape", "partitions", "wrap"},
+    "mesh": {"shape", "partitions"},
+    "fat-tree": TREE_KEYS | SHORT_KEYS | {"nodes", "rail_optimised", "switch_link"},
+    "dragonfly": GROUP_KEYS | SHORT_KEYS | {"nodes", "switch_link", "global_link"},
+    "graph": {"file", "switch_link"},
+}
+
+
+class BadKey(ValueError):
+    """A key that does not agree with the rest of its section."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+def plain_name(name: str) -> str:
+    return name.strip().lower().replace("_", "-").replace(" ", "-")
+
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    # Building only the outermost validator, once, is most of what keeps start-up short.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
 
 
 class Link(Section):

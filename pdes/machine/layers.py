@@ -1,0 +1,95 @@
+"""How a file, or a set of overrides, changes the machine beneath it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pdes.errors import InputError
+from pdes.machine.document import Document, KeyPath, parse_yaml
+from pdes.machine.schema import DETAILED_KEYS, SHORT_KEYS, TOPOLOGY_KEYS, plain_name
+
+GRIDS = {"torus", "mesh"}
+TIED_TO_TOPOLOGY = {"routing", "changed_links", "parameters"}.union(*TOPOLOGY_KEYS.values())
+
+
+def overrides_layer(overrides: Mapping[str, Any]) -> Document:
+    """Nest dotted keys. Text is read as YAML, as it would be in a file."""
+    layer = Document({})
+    for key, value in overrides.items():
+        path, origin = tuple(key.strip().split(".")), f"--set {key}"
+        if isinstance(value, str) and path[0] not in ("name", "description", "validation"):
+            if not value.strip():
+                raise InputError(f"{origin}: the value is missing; write null to remove a key")
+            value = parse_yaml(value, origin, numbered=False).data
+        section = layer.data
+        for name in path[:-1]:
+            section = section.setdefault(name, {})
+            if not isinstance(section, dict):
+                raise InputError(f"{origin}: {name} is also set as a whole")
+        if path[-1] in section:
+            raise InputError(f"{origin}: a key inside it is also set")
+        section[path[-1]] = _plain(value)
+        layer.places |= {path[:end]: origin for end in range(1, len(path) + 1)}
+    return layer
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def apply(base: Document, layer: Document) -> Document:
+    """Sections merge key by key, lists are replaced, and null removes a key."""
+    data = dict(base.data)
+    old, new = data.get("network"), layer.data.get("network")
+    if isinstance(old, dict) and isinstance(new, dict):
+        data["network"] = _still_meant(old, new)
+    places = dict(base.places)
+    merged = _merge(data, layer.data, (), layer, places)
+    return Document(merged, layer.places | places | {(): layer.places.get((), base.place(()))})
+
+
+def _merge(old: Any, new: Any, path: KeyPath, layer: Document, places: dict[KeyPath, str]) -> Any:
+    if isinstance(old, list) and isinstance(new, dict) and new and all(map(str.isdecimal, new)):
+        for index in new:
+            if int(index) >= len(old):
+                raise InputError(
+                    f"{layer.place((*path, index))}: {'.'.join(path)} has {len(old)} items, "
+                    "numbered from 0"
+                )
+        numbered = {str(index): item for index, item in enumerate(old)}
+        return list(_merge(numbered, new, path, layer, places).values())
+    if not isinstance(old, dict) or not isinstance(new, dict):
+        if old is not None:
+            for stale in [key for key in places if key[: len(path)] == path]:
+                del places[stale]
+        places[path] = layer.place(path)
+        if not isinstance(new, dict):
+            return new
+        old = {}
+    changed = {k: _merge(old.get(k), v, (*path, k), layer, places) for k, v in new.items()}
+    # A null is kept, so that a misspelt key is still noticed; the schema reads it as left out.
+    return old | changed
+
+
+def _still_meant(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The inherited network keys, less those that describe a network which `new` replaces."""
+    before = plain_name(str(old.get("topology")))
+    after = plain_name(str(new.get("topology", before)))
+    given = {key for key, value in new.items() if value is not None}
+    dropped: set[str] = set()
+    if before != after:
+        dropped |= {"wrap"} if {before, after} == GRIDS else TIED_TO_TOPOLOGY
+    if "shape" in given:
+        dropped |= {"partitions"} | ({"wrap"} if isinstance(old.get("wrap"), list) else set())
+    if given & DETAILED_KEYS:
+        dropped |= SHORT_KEYS | {"nodes"}
+    if "radix" in given:
+        dropped |= DETAILED_KEYS
+    kept = {key: value for key, value in old.items() if key not in dropped}
+    if isinstance(kept.get("partitions"), list) and ("wrap" in given or before != after):
+        wrap = {"wrap": new.get("wrap", after == "torus")}
+        kept["partitions"] = [p | wrap if isinstance(p, dict) else p for p in kept["partitions"]]
+    return kept

@@ -1,0 +1,126 @@
+"""From a name, a path or a dictionary to a checked machine, and back."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pdes import bundled
+from pdes.errors import InputError
+from pdes.machine.document import Document, read_yaml
+from pdes.machine.layers import apply, overrides_layer
+from pdes.machine.messages import explain, nearest
+from pdes.machine.schema import Machine
+from pdes.machine.units import UNITS_REQUIRED
+
+MachineSource = str | os.PathLike[str] | Machine | Mapping[str, Any]
+MAX_EXTENDS = 32
+
+
+def load_machine(source: MachineSource, overrides: Mapping[str, Any] | None = None) -> Machine:
+    """Load a machine, and change the dotted keys in `overrides`.
+
+    A time or a rate needs its unit here too: `{"network.link.latency": "100 ns"}`.
+    """
+    if isinstance(source, Machine):
+        if not overrides:
+            return source
+        source = machine_to_dict(source)
+    if isinstance(source, Mapping):
+        document = _inherit(Document(dict(source)), Path(), [])
+    else:
+        document = _read(find_machine(source), [])
+    if overrides:
+        document = _derive(document, overrides_layer(overrides))
+    try:
+        return Machine.model_validate(document.data, context=UNITS_REQUIRED)
+    except ValidationError as error:
+        raise InputError(explain(error, document)) from None
+
+
+def machine_to_dict(machine: Machine) -> dict[str, Any]:
+    """The keys that differ from their defaults, with units. It loads back as the same machine."""
+    return {"version": machine.version, **machine.model_dump(mode="json", exclude_defaults=True)}
+
+
+def find_machine(source: str | os.PathLike[str], folder: Path = Path()) -> Path:
+    """A bundled machine's file, or a path that starts from `folder`."""
+    path = folder / os.path.expanduser(source)
+    if os.path.exists(path) and not path.is_dir():
+        return path
+    if found := bundled.find("machines", str(source)):
+        return found
+    names = bundled.names("machines")
+    raise InputError(
+        f"{source} is neither a file nor a bundled machine.{nearest(str(source), names)} "
+        f"The bundled machines are {', '.join(names)}"
+    )
+
+
+def _read(path: Path, children: list[Path]) -> Document:
+    document = read_yaml(path)
+    if not isinstance(document.data, dict):
+        raise InputError(f"{path}: not a machine file, which has keys such as network or extends")
+    document.data.setdefault("name", path.stem)
+    network = document.data.get("network")
+    if isinstance(network, dict) and isinstance(network.get("file"), str):
+        network["file"] = os.path.abspath(path.parent / os.path.expanduser(network["file"]))
+    return _inherit(document, path.parent, [*children, path.resolve()])
+
+
+def _inherit(document: Document, folder: Path, children: list[Path]) -> Document:
+    parent = document.data.pop("extends", None)
+    if parent is None:
+        return document
+    place = document.place(("extends",))
+    if not isinstance(parent, str):
+        raise InputError(f"{place}: extends takes one machine's name or path")
+    try:
+        path = find_machine(parent, folder)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    if path.resolve() in children:
+        raise InputError(f"{place}: extending {parent} goes round in a circle")
+    if len(children) > MAX_EXTENDS:
+        raise InputError(f"{place}: more than {MAX_EXTENDS} files extend each other")
+    return _derive(_read(path, children), document)
+
+
+def _derive(base: Document, layer: Document) -> Document:
+    derived = apply(base, layer)
+    is_changed = any(derived.data.get(k) != base.data.get(k) for k in ("node", "network", "mpi"))
+    if is_changed and base.data.get("validation") and "validation" not in layer.data:
+        # What was measured on one machine is no evidence for another.
+        derived.data["validation"] = f"Not validated: changed from {base.data.get('name')}."
+    return derived
+
+
+def machine_notices(machine: Machine) -> list[str]:
+    """What the machine leaves out, and what is assumed instead."""
+    network, mpi = machine.network, machine.mpi
+
+    def is_left_out(cost: str) -> bool:
+        return not any(getattr(part, cost) for part in (mpi, *mpi.protocols))
+
+    costs = {
+        "network.link.latency": not network.link.latency,
+        "mpi.send_overhead": is_left_out("send_overhead"),
+        "mpi.receive_overhead": is_left_out("receive_overhead"),
+    }
+    limits = {
+        "network.link.bandwidth": network.link.bandwidth is None,
+        "node.flops": machine.node.flops is None,
+        "node.memory_bandwidth": machine.node.memory_bandwidth is None,
+        "mpi.reduce_bandwidth": mpi.reduce_bandwidth is None,
+    }
+    notices = []
+    for keys, assumption in ((costs, "zero"), (limits, "unlimited")):
+        if missing := [key for key, is_missing in keys.items() if is_missing]:
+            notices.append(
+                f"Left out of the machine, so taken as {assumption}: {', '.join(missing)}."
+            )
+    if mpi.eager_limit is None and is_left_out("rendezvous"):
+        notices.append("Every send is eager, because the machine sets no mpi.eager_limit.")
+    return notices
