@@ -9,20 +9,22 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching
+from numba.core.ccallback import CFunc
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
 CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
-PACKAGE = Path(__file__).parent
 
 # Reference counting costs more than most handlers do, and kernels never allocate.
 KERNEL_OPTIONS = {"_nrt": False, "error_model": "numpy"}
 INNER_OPTIONS = {**KERNEL_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+INTERPRETED_HOOKS: list[Callable[..., int]] = []
 
 
 def kernel(function: Function) -> Function:
@@ -37,12 +39,36 @@ def inline(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """Compile a kernel that Python calls, and keep it on disk. It cannot allocate."""
-    return cast(Function, keep_on_disk(numba.njit(**KERNEL_OPTIONS)(function), function))
+    if not COMPILED:
+        return cast(Function, lambda *arguments: function(*map(_interpreted, arguments)))
+    compiled = numba.njit(no_cfunc_wrapper=True, **KERNEL_OPTIONS)(function)
+    return cast(Function, keep_on_disk(compiled, function))
+
+
+def _interpreted(argument: Any) -> Any:
+    return argument.interpreted() if hasattr(argument, "interpreted") else argument
 
 
 def routine(function: Function) -> Function:
     """Compile a function outside the event loop, and keep it on disk. It may allocate arrays."""
-    return cast(Function, keep_on_disk(numba.njit(error_model="numpy")(function), function))
+    compiled = numba.njit(no_cfunc_wrapper=True, error_model="numpy")(function)
+    return cast(Function, keep_on_disk(compiled, function))
+
+
+@cache
+def hook(function: Callable[..., int], argument_types: tuple[Any, ...]) -> Any:
+    """Compile a function that kernels reach through `call_hook` and this result's `address`.
+
+    Routing rules and collective algorithms are hooks, so a new one never recompiles the model.
+    """
+    if not COMPILED:
+        INTERPRETED_HOOKS.append(function)
+        return SimpleNamespace(address=len(INTERPRETED_HOOKS) - 1)
+    callback = CFunc(function, (argument_types, numba.int64), {}, KERNEL_OPTIONS)
+    if function.__module__.startswith("pdes.") and "<locals>" not in function.__qualname__:
+        keep_on_disk(callback, function)
+    callback.compile()
+    return callback
 
 
 def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> Any:

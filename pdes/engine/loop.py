@@ -1,0 +1,211 @@
+"""The event loop: sequential, conservative and Time Warp in one.
+
+An event earlier than GVT plus the lookahead is safe, and runs with nothing saved. While a round
+holds fewer events than the window, later ones run too, speculatively. A window of zero is the
+conservative mode, and a single worker has no horizon at all.
+
+Anti-messages pass through the queue, just ahead of their twins. Whatever comes off the queue first
+undoes its LP's later events, so stragglers and cancellations need no other bookkeeping.
+"""
+
+from typing import Any
+
+from pdes.engine.core import (
+    BATCH,
+    EVENT_ROOM,
+    SAVED_ROOM,
+    edit,
+    free_slot,
+    in_ring,
+    is_remote,
+    post,
+    take_slot,
+)
+from pdes.engine.primitives import copy_record, model_kernel, prefetch, write_word
+from pdes.engine.queue import NEVER, earliest_ps, is_due, peek, pop, push, rewind
+from pdes.engine.sorting import precedes
+from pdes.jit import inline, kernel
+
+ROUND_OVER, PAUSED, NEEDS_ROOM = range(3)
+BATCHES_BEFORE_PAUSE = 1 << 15
+UNDONE = -1  # the slot of a past event that was rolled back
+
+handle = model_kernel("handle")
+anticipate = model_kernel("anticipate")
+has_own_room = model_kernel("has_room")
+
+
+@inline
+def run_events(sim: Any) -> int:
+    """Run this worker's part of a round, or as much of it as fits before Python is needed."""
+    if sim.inbox_count:
+        _open_inbox(sim)
+    if sim.history_start < sim.history_end:
+        _commit(sim)
+    safe_before_ps = NEVER if sim.workers == 1 else sim.gvt_ps + sim.lookahead_ps
+    for _ in range(BATCHES_BEFORE_PAUSE):
+        if not _has_room(sim):
+            return NEEDS_ROOM
+        for _ in range(BATCH):
+            if not is_due(sim.queue, max(safe_before_ps, _speculate_before_ps(sim))):
+                _close_outbox(sim)
+                return ROUND_OVER
+            _step(sim, safe_before_ps)
+    return PAUSED
+
+
+@inline
+def _speculate_before_ps(sim: Any) -> int:
+    if sim.round_events >= sim.window:
+        return 0
+    # A worker that is far ahead still repairs its past, but goes no further.
+    return NEVER if sim.uncommitted < 2 * sim.window else sim.frontier_ps
+
+
+@inline
+def _has_room(sim: Any) -> bool:
+    return (
+        max(sim.slots_used - sim.free_count, sim.queue.count) + EVENT_ROOM <= len(sim.events)
+        and sim.outbox_count + EVENT_ROOM <= len(sim.outbox)
+        and sim.history_end - sim.history_start + BATCH <= len(sim.history)
+        and sim.saved_end - sim.saved_start + SAVED_ROOM <= len(sim.saved)
+        and sim.sent_end - sim.sent_start + EVENT_ROOM <= len(sim.sent)
+        and has_own_room(sim, 0, 0)
+    )
+
+
+@inline
+def _step(sim: Any, safe_before_ps: int) -> None:
+    queue, entry = sim.queue, sim.entries[0]
+    copy_record(entry, peek(queue))
+    if sim.uncommitted and _is_straggler(sim, entry):
+        _undo_newest(sim, entry.lp)
+        return
+    pop(queue)
+    if entry.serial & 1 == 0:
+        _annihilate(sim, entry)
+        return
+    _look_ahead(sim)
+    sim.now_ps, sim.lp = entry.time_ps, entry.lp
+    sim.handled += 1
+    sim.round_events += 1
+    sim.speculating = entry.time_ps >= safe_before_ps
+    if sim.speculating:
+        _begin_history(sim, entry)
+    handle(sim, sim.lp, sim.events[entry.slot])
+    if sim.speculating:
+        past = in_ring(sim.history, sim.history_end - 1)
+        past.saved_end, past.sent_end = sim.saved_end, sim.sent_end
+    else:
+        free_slot(sim, entry.slot)
+
+
+@inline
+def _look_ahead(sim: Any) -> None:
+    """Large models wait on memory, so fetch the next events and then the state that they name."""
+    queue = sim.queue
+    if queue.front_next + 12 < queue.front_end:
+        far, near = queue.front[queue.front_next + 12], queue.front[queue.front_next + 5]
+        prefetch(sim.events[far.slot])
+        prefetch(sim.lps[far.lp])
+        if near.serial & 1:
+            anticipate(sim, near.lp, sim.events[near.slot])
+
+
+@inline
+def _is_straggler(sim: Any, entry: Any) -> bool:
+    newest = sim.lps[entry.lp].newest
+    return newest >= sim.history_start and precedes(entry, in_ring(sim.history, newest).entry)
+
+
+@kernel
+def _begin_history(sim: Any, entry: Any) -> None:
+    past = in_ring(sim.history, sim.history_end)
+    copy_record(past.entry, entry)
+    past.saved_start, past.sent_start = sim.saved_end, sim.sent_end
+    edit(sim, sim.lps[entry.lp]).newest = sim.history_end
+    sim.history_end += 1
+    sim.uncommitted += 1
+    sim.frontier_ps = max(sim.frontier_ps, entry.time_ps)
+
+
+@kernel
+def _undo_newest(sim: Any, lp: int) -> None:
+    past = in_ring(sim.history, sim.lps[lp].newest)
+    for position in range(past.saved_end - 1, past.saved_start - 1, -1):
+        saved = in_ring(sim.saved, position)
+        write_word(saved.address, saved.value)
+    for position in range(past.sent_start, past.sent_end):
+        anti_message = in_ring(sim.sent, position)
+        anti_message.serial -= 1
+        anti_message.slot = 0
+        if is_remote(sim, anti_message.lp):
+            post(sim, anti_message)
+        else:
+            push(sim.queue, anti_message)
+    push(sim.queue, past.entry)
+    past.entry.slot = UNDONE
+    sim.uncommitted -= 1
+    sim.rolled_back += 1
+
+
+@kernel
+def _annihilate(sim: Any, anti_message: Any) -> None:
+    assert is_due(sim.queue, anti_message.time_ps + 1), "an anti-message has no twin"
+    twin = peek(sim.queue)
+    assert twin.order == anti_message.order and twin.serial == anti_message.serial + 1
+    free_slot(sim, twin.slot)
+    pop(sim.queue)
+
+
+@kernel
+def _commit(sim: Any) -> None:
+    """Fossil collection: nothing earlier than GVT can be rolled back."""
+    while sim.history_start < sim.history_end:
+        past = in_ring(sim.history, sim.history_start)
+        if past.entry.slot != UNDONE:
+            if past.entry.time_ps >= sim.gvt_ps:
+                return
+            free_slot(sim, past.entry.slot)
+            sim.uncommitted -= 1
+        sim.saved_start, sim.sent_start = past.saved_end, past.sent_end
+        sim.history_start += 1
+
+
+@kernel
+def _open_inbox(sim: Any) -> None:
+    first_ps = NEVER
+    for index in range(sim.inbox_count):
+        first_ps = min(first_ps, sim.inbox[index].entry.time_ps)
+    if first_ps <= sim.queue.front_until_ps:
+        rewind(sim.queue, first_ps)
+    for index in range(sim.inbox_count):
+        entry = sim.inbox[index].entry
+        if entry.serial & 1:
+            entry.slot = take_slot(sim)
+            sim.events[entry.slot] = sim.inbox[index].event
+        push(sim.queue, entry)
+    sim.inbox_count = 0
+
+
+@kernel
+def _close_outbox(sim: Any) -> None:
+    """Sort the outbox into a parcel for each worker, keeping the order within each."""
+    sim.earliest_ps = earliest_ps(sim.queue)
+    sizes = sim.parcel_sizes
+    for worker in range(sim.workers):
+        sizes[worker] = 0
+    for index in range(sim.outbox_count):
+        entry = sim.outbox[index].entry
+        sizes[sim.owner[entry.lp]] += 1
+        sim.earliest_ps = min(sim.earliest_ps, entry.time_ps)
+    total = 0
+    for worker in range(sim.workers):
+        sizes[worker], total = total, total + sizes[worker]
+    for index in range(sim.outbox_count):
+        worker = sim.owner[sim.outbox[index].entry.lp]
+        sim.parcels[sizes[worker]] = sim.outbox[index]
+        sizes[worker] += 1
+    for worker in range(sim.workers - 1, 0, -1):
+        sizes[worker] -= sizes[worker - 1]
+    sim.outbox_count = sim.round_events = 0

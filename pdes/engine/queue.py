@@ -1,0 +1,219 @@
+"""The pending events, in order.
+
+Later events wait unsorted in a radix wheel: an entry's bucket is given by the highest byte in which
+its time differs from `base_ps`. The earliest bucket is either split over finer buckets or, once it
+is small or holds a single instant, sorted into the front. So bucket widths follow the events, and
+each entry moves only a few times.
+"""
+
+from typing import Any
+
+from pdes.engine.primitives import bit_length
+from pdes.engine.sorting import ENTRY, Sorter, precedes, sort_into_front
+from pdes.engine.state import integer, record, table
+from pdes.jit import inline, kernel
+
+NEVER = (1 << 63) - 1
+
+BUCKETS = 8 * 256
+CHUNK = 32  # entries in each piece of a bucket
+WORD_BITS = 62  # keeps the bit masks positive
+FRONT_SLACK = 64  # room before the front, for entries that arrive after it was sorted
+FRONT_MOST = 4096  # a larger bucket is split, unless all its entries tie
+FRONT_LEAST = 12  # a bucket this small is never split
+
+BUCKET = record(earliest_ps="i8", latest_ps="i8", count="i8", first="i4", last="i4")
+
+
+class Queue(Sorter):
+    count = integer()
+    base_ps = integer()
+    # The front holds every entry up to this time, and the wheel all later ones.
+    front_until_ps = integer()
+    front_next = integer()
+    front_end = integer()
+    # Insertions may shift this many more entries before the front is given up as too wide.
+    shifts_left = integer()
+    widest_front_ps = integer()
+    occupied_words = integer()
+    free_chunk = integer()
+    chunks_used = integer()
+    occupied = table("i8")
+    buckets = table(BUCKET)
+    chunked = table(ENTRY)
+    next_chunk = table("i4")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.allocate("occupied", BUCKETS // WORD_BITS + 1)
+        self.allocate("buckets", BUCKETS)
+        self.front_until_ps = -1
+        self.widest_front_ps = 1 << 60
+        self.chunks_used = 1  # chunk 0 means none
+
+    def reserve(self, entries: int) -> None:
+        chunks = entries // CHUNK + BUCKETS + 2
+        self.enlarge("chunked", chunks * CHUNK)
+        self.enlarge("next_chunk", chunks)
+        self.reserve_sorting(entries + FRONT_SLACK, keep=self.front_end)
+
+
+@inline
+def push(queue: Queue, entry: Any) -> None:
+    queue.count += 1
+    if entry.time_ps > queue.front_until_ps:
+        _add_to_wheel(queue, entry)
+    else:
+        _push_early(queue, entry)
+
+
+@inline
+def is_due(queue: Queue, before_ps: int) -> bool:
+    """Whether an entry is earlier than `before_ps`. If so, `peek` and `pop` may be called."""
+    if queue.front_next == queue.front_end:
+        return _refill_front(queue, before_ps)
+    return queue.front[queue.front_next].time_ps < before_ps
+
+
+@inline
+def peek(queue: Queue) -> Any:
+    return queue.front[queue.front_next]
+
+
+@inline
+def pop(queue: Queue) -> None:
+    queue.front_next += 1
+    queue.count -= 1
+
+
+@kernel
+def earliest_ps(queue: Queue) -> int:
+    if queue.front_next < queue.front_end:
+        return peek(queue).time_ps
+    return queue.buckets[_first_bucket(queue)].earliest_ps if queue.count else NEVER
+
+
+@inline
+def _lowest_bit(word: int) -> int:
+    return bit_length(word & -word) - 1
+
+
+@inline
+def _first_bucket(queue: Queue) -> int:
+    word = _lowest_bit(queue.occupied_words)
+    return word * WORD_BITS + _lowest_bit(queue.occupied[word])
+
+
+@inline
+def _level(queue: Queue, time_ps: int) -> int:
+    return (bit_length((time_ps ^ queue.base_ps) | 1) - 1) >> 3
+
+
+@inline
+def _add_to_wheel(queue: Queue, entry: Any) -> None:
+    time_ps = entry.time_ps
+    level = _level(queue, time_ps)
+    index = level * 256 + ((time_ps >> 8 * level) & 255)
+    bucket = queue.buckets[index]
+    position = bucket.count & (CHUNK - 1)
+    if position == 0:
+        _add_chunk(queue, index)
+    bucket.earliest_ps = min(bucket.earliest_ps, time_ps)
+    bucket.latest_ps = max(bucket.latest_ps, time_ps)
+    bucket.count += 1
+    queue.chunked[bucket.last * CHUNK + position] = entry
+
+
+@kernel
+def _add_chunk(queue: Queue, index: int) -> None:
+    chunk = queue.free_chunk
+    if chunk:
+        queue.free_chunk = queue.next_chunk[chunk]
+    else:
+        chunk = queue.chunks_used
+        queue.chunks_used += 1
+    bucket = queue.buckets[index]
+    if bucket.count:
+        queue.next_chunk[bucket.last] = chunk
+    else:
+        bucket.first, bucket.earliest_ps, bucket.latest_ps = chunk, NEVER, 0
+        queue.occupied[index // WORD_BITS] |= 1 << (index % WORD_BITS)
+        queue.occupied_words |= 1 << (index // WORD_BITS)
+    bucket.last = chunk
+
+
+@kernel
+def _empty_bucket(queue: Queue, index: int, to_front: bool) -> None:
+    """Move a bucket's entries to the sorter's input, or else to their buckets under a new base."""
+    bucket = queue.buckets[index]
+    chunk, count = bucket.first, bucket.count
+    bucket.count = 0
+    queue.occupied[index // WORD_BITS] ^= 1 << (index % WORD_BITS)
+    if queue.occupied[index // WORD_BITS] == 0:
+        queue.occupied_words ^= 1 << (index // WORD_BITS)
+    for done in range(0, count, CHUNK):
+        for position in range(min(CHUNK, count - done)):
+            entry = queue.chunked[chunk * CHUNK + position]
+            if to_front:
+                queue.unsorted[FRONT_SLACK + done + position] = entry
+            else:
+                _add_to_wheel(queue, entry)
+        following = queue.next_chunk[chunk]
+        queue.next_chunk[chunk] = queue.free_chunk
+        queue.free_chunk = chunk
+        chunk = following
+
+
+@kernel
+def _refill_front(queue: Queue, before_ps: int) -> bool:
+    while queue.count:
+        index = _first_bucket(queue)
+        bucket = queue.buckets[index]
+        if bucket.earliest_ps >= before_ps:
+            break
+        count, span_ps = bucket.count, bucket.latest_ps - bucket.earliest_ps
+        narrow = count <= FRONT_MOST and span_ps <= queue.widest_front_ps
+        to_front = narrow or span_ps == 0 or count <= FRONT_LEAST or index < 256
+        queue.base_ps = bucket.earliest_ps
+        queue.front_until_ps = bucket.latest_ps if to_front else queue.base_ps - 1
+        _empty_bucket(queue, index, to_front)
+        if to_front:
+            queue.front_next, queue.front_end = FRONT_SLACK, FRONT_SLACK + count
+            queue.shifts_left = FRONT_SLACK + count
+            sort_into_front(queue, queue.front_next, queue.front_end)
+            return True
+        if count <= FRONT_MOST:  # split only for its width, so try a little wider next time
+            queue.widest_front_ps += queue.widest_front_ps // 16 + 1
+    return False
+
+
+@kernel
+def _push_early(queue: Queue, entry: Any) -> None:
+    if entry.time_ps < queue.base_ps or queue.front_next == 0 or queue.shifts_left < 0:
+        if queue.shifts_left < 0:
+            queue.widest_front_ps = (queue.front_until_ps - queue.base_ps) // 2
+        rewind(queue, entry.time_ps)
+        _add_to_wheel(queue, entry)
+        return
+    queue.front_next -= 1
+    place = queue.front_next
+    while place + 1 < queue.front_end and precedes(queue.front[place + 1], entry):
+        queue.front[place] = queue.front[place + 1]
+        place += 1
+    queue.front[place] = entry
+    queue.shifts_left -= place - queue.front_next
+
+
+@kernel
+def rewind(queue: Queue, time_ps: int) -> None:
+    """Put the front back in the wheel, and let the wheel take entries from `time_ps` on."""
+    if time_ps < queue.base_ps:
+        coarser = _level(queue, time_ps) * 256
+        queue.base_ps = time_ps
+        while queue.occupied_words and _first_bucket(queue) < coarser:
+            _empty_bucket(queue, _first_bucket(queue), False)
+    for place in range(queue.front_next, queue.front_end):
+        _add_to_wheel(queue, queue.front[place])
+    queue.front_next = queue.front_end
+    queue.front_until_ps = queue.base_ps - 1
+    queue.shifts_left = 0

@@ -1,0 +1,90 @@
+"""What a collective algorithm sees.
+
+An algorithm is `algorithm(call, step) -> bool`. Each rank calls it with step = 0, 1, 2... until it
+returns False; a step that returns False does nothing. It is a pure function of the call and step.
+
+It reads `call.rank`, `call.ranks` and `call.root` (positions in the communicator) and
+`call.size_bytes`, and asks for at most one send and one receive by setting:
+
+- `send_to` and `send_bytes`; `receive_from`. Both peers start each step as -1, meaning none.
+- `send_tag` and `receive_tag`, which start as the step number. A message matches the receive with
+  its source and tag; equal ones match in the order in which they arrive.
+- `wait`, which starts as 1: finish everything posted so far before the next step. Set it to 0 to
+  go straight on. The collective always waits at its end.
+- `reduce_bytes` and `copy_bytes`: local work after that wait.
+- `skip_to`: the next step, to jump over steps in which this rank does nothing.
+
+In the `v` forms `size_bytes` is the mean block, and `blocks_bytes` gives the exact sizes. For
+alltoallv, `call.sends` and `call.receives` count the rank's non-empty pairs, and `listed_send` and
+`listed_receive` post them.
+"""
+
+from typing import Any
+
+from pdes.engine.state import State, integer, table
+from pdes.jit import inline
+
+
+class Call(State):
+    rank = integer()
+    ranks = integer()
+    root = integer()
+    size_bytes = integer()
+    # Ranks on each node, if the communicator's members fill nodes evenly and in order; else 1.
+    ranks_per_node = integer()
+    sends = integer()
+    receives = integer()
+
+    send_to = integer()
+    send_bytes = integer()
+    send_tag = integer()
+    receive_from = integer()
+    receive_tag = integer()
+    wait = integer()
+    reduce_bytes = integer()
+    copy_bytes = integer()
+    skip_to = integer()
+
+    # Where the call's lists start, or -1.
+    send_list = integer()
+    receive_list = integer()
+    # Set when `send_to` and `receive_from` are world ranks, as they are in lists.
+    world_peers = integer()
+    list_peers = table("i4")
+    # The sum of all list sizes before each entry.
+    bytes_before = table("i8")
+
+
+@inline
+def blocks_bytes(call: Any, first: int, count: int) -> int:
+    """The size of the blocks of `count` members from `first` on, going round the communicator."""
+    if call.send_list < 0:
+        return count * call.size_bytes
+    before, start = call.bytes_before, call.send_list
+    first %= call.ranks
+    wrapped = max(first + count - call.ranks, 0)
+    straight = before[start + first + count - wrapped] - before[start + first]
+    return straight + before[start + wrapped] - before[start]
+
+
+@inline
+def listed_send(call: Any, index: int) -> None:
+    entry = call.send_list + index
+    call.world_peers, call.send_to, call.send_tag = 1, call.list_peers[entry], 0
+    call.send_bytes = call.bytes_before[entry + 1] - call.bytes_before[entry]
+
+
+@inline
+def listed_receive(call: Any, index: int) -> None:
+    call.world_peers, call.receive_tag = 1, 0
+    call.receive_from = call.list_peers[call.receive_list + index]
+
+
+@inline
+def begin_step(call: Any, step: int) -> None:
+    """Reset what an algorithm sets. Call it before each step."""
+    call.send_to = call.receive_from = -1
+    call.send_tag = call.receive_tag = step
+    call.send_bytes = call.reduce_bytes = call.copy_bytes = call.world_peers = 0
+    call.wait = 1
+    call.skip_to = step + 1

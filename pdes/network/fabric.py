@@ -1,0 +1,209 @@
+"""The network's state, and what a routing rule may ask of it.
+
+A routing rule is `rule(net, here, packet) -> port`. `here` is a vertex (nodes are numbered first,
+then switches), and the port is counted from 0 at that vertex. The rule also sets `packet.channel`,
+the virtual channel, and may keep a note in `packet.via`, which starts as -1. It may read:
+
+- `packet.source` and `packet.target` (nodes), `packet.nic` (the target's) and `packet.hops`;
+- `net.wiring`, the topology's own integers, and `net.options`, the rule's numbers;
+- the functions below.
+
+A rule runs at every switch, and at nodes too on a direct network such as a torus. It never runs at
+the target. A packet that is given a channel for which `has_credit` holds never blocks there, which
+is what an adaptive rule needs to fall back safely on a deadlock-free escape channel.
+"""
+
+import math
+from typing import Any
+
+from pdes.engine.core import Engine, letter
+from pdes.engine.pool import Pool
+from pdes.engine.random import below, mix
+from pdes.engine.state import integer, part, record, table
+from pdes.jit import inline, kernel
+from pdes.network.trains import credit_cost
+
+MAX_CHANNELS = 16
+NO_CHANNEL = 255
+
+# Every event of the model is one of these: a packet, a train of them, or a whole message.
+PACKET = record(
+    event="u1",
+    protocol="u1",
+    flags="u1",
+    channel="u1",
+    held_channel="u1",  # whose credits it holds at the port by which it came in
+    nic="u1",
+    hops="i2",
+    port="i4",  # by which it came in
+    via="i4",
+    source="i4",
+    target="i4",
+    unit_bytes="i4",  # the payload of this packet or train
+    flight_ps="f4",  # the latency of the links that it has crossed
+    tail_ps="i8",  # when its last byte gets here
+    left_bytes="i8",  # of the message, from this unit on
+    size_bytes="i8",
+    sent_ps="i8",
+    sender="i4",
+    receiver="i4",
+    context="i4",
+    tag="i4",
+    sequence="i4",
+    send_request="i4",
+    receive_request="i4",
+    next="i4",
+)
+
+# A kind of link. One that has failed names the start of its way round in `detours`.
+LINK = record(
+    ps_per_byte="f8", latency_ps="i8", buffer_bytes="i8", credit_batch_bytes="i8", detour="i8"
+)
+
+PORT = record(
+    free_ps="i8",
+    slip_free_ps="i8",  # for single packets that slip in among a train's
+    waiting_bytes="i8",
+    wire_bytes="i8",
+    packets="i8",
+    waiting="u4",  # a bit for each queue that holds something
+    trains_waiting="i4",
+    peer="i4",
+    peer_port="i4",
+    link="i4",
+    turn="u1",
+    wake_due="u1",
+    carrying_train="u1",
+    forwards="u1",  # it has carried other nodes' trains
+)
+
+# `used` and `promised` count credits for sending; `owed` counts those to return for receiving.
+CHANNEL = record(used="i4", promised="i4", owed="i4", transit_tail="i4", source_tail="i4")
+
+# A message whose last byte has left its node.
+DEPARTURE = record(time_ps="i8", sent_ps="i8", ideal_ps="i8", request="i8")
+
+# A node's limits on all that it sends and receives.
+GATE = record(injection_free_ps="i8", ejection_free_ps="i8")
+LIMITS = record(injection_ps_per_byte="f8", ejection_ps_per_byte="f8")
+
+
+class PacketPool(Pool):
+    cells = table(PACKET)
+
+
+class Fabric(Engine):
+    events = table(PACKET)
+    outbox = table(letter(PACKET))
+    parcels = table(letter(PACKET))
+    inbox = table(letter(PACKET))
+
+    seed = integer()
+    fidelity = integer()
+    nodes = integer()
+    nics = integer()
+    direct = integer()
+    channel_count = integer()
+    routing_rule = integer()
+    span_rule = integer()
+    payload_bytes = integer()
+    header_bytes = integer()
+    granule_bytes = integer()
+    minimum_bytes = integer()
+    stripe_from_bytes = integer()
+    departure_count = integer()
+    wiring = table("i8")
+    options = table("f8")
+    port_start = table("i4")
+    ports = table(PORT)
+    channels = table(CHANNEL)
+    links = table(LINK)
+    limits = table(LIMITS)
+    gates = table(GATE)
+    detours = table("i4")
+    departures = table(DEPARTURE)
+    in_hand = table(PACKET)
+    waiting_packets = part(PacketPool)
+
+
+@inline
+def port_count(net: Fabric, here: int) -> int:
+    return net.port_start[here + 1] - net.port_start[here]
+
+
+@inline
+def neighbour(net: Fabric, here: int, port: int) -> int:
+    """The vertex at the other end of a port, or -1 if it has no cable."""
+    return net.ports[net.port_start[here] + port].peer
+
+
+@inline
+def has_failed(net: Fabric, here: int, port: int) -> bool:
+    """A packet sent to a failed port still arrives, by a way round. A rule may know better."""
+    return net.links[net.ports[net.port_start[here] + port].link].detour > 0
+
+
+@inline
+def backlog_ps(net: Fabric, here: int, port: int) -> float:
+    """How long a port needs for what it is sending and what waits for it."""
+    state = net.ports[net.port_start[here] + port]
+    waiting_ps = state.waiting_bytes * net.links[state.link].ps_per_byte
+    return max(state.free_ps - net.now_ps, 0) + waiting_ps
+
+
+@inline
+def credits_in_use(net: Fabric, here: int, port: int, channel: int) -> int:
+    """Bytes of the next router's buffer that are full, or not yet known to be free."""
+    if len(net.channels) == 0:
+        return 0
+    return net.channels[(net.port_start[here] + port) * net.channel_count + channel].used
+
+
+@kernel
+def has_credit(net: Fabric, here: int, port: int, channel: int, packet: Any) -> bool:
+    """Whether the next buffer has room for this packet, after those that already wait for it."""
+    if len(net.channels) == 0:
+        return True
+    index = net.port_start[here] + port
+    state = net.channels[index * net.channel_count + channel]
+    needed = state.used + state.promised + credits_for(net, net.ports[index], packet)
+    return needed <= net.links[net.ports[index].link].buffer_bytes
+
+
+@inline
+def random_below(net: Fabric, here: int, packet: Any, count: int, draw: int) -> int:
+    """A random number from 0 to count - 1. Number the draws within one call of a rule."""
+    message = mix(mix(net.seed, (packet.sender << 32) + packet.receiver), packet.sent_ps)
+    place = (here << 32) + (packet.hops << 16) + draw
+    return below(mix(mix(message ^ packet.tag, packet.left_bytes), place), count)
+
+
+@inline
+def packets_in(net: Fabric, size_bytes: int) -> int:
+    if size_bytes <= net.payload_bytes:
+        return 1
+    return (size_bytes + net.payload_bytes - 1) // net.payload_bytes
+
+
+@inline
+def on_wire_bytes(net: Fabric, size_bytes: int) -> int:
+    """A payload with its packets' headers and padding."""
+    full = packets_in(net, size_bytes) - 1
+    last_bytes = max(size_bytes - full * net.payload_bytes, net.minimum_bytes)
+    if net.granule_bytes > 1:
+        last_bytes += -last_bytes % net.granule_bytes
+    return full * (net.payload_bytes + net.header_bytes) + last_bytes + net.header_bytes
+
+
+@inline
+def duration_ps(size_bytes: float, ps_per_byte: float) -> int:
+    # Capped, so that an absurd size ends in the check on simulated time instead of overflowing.
+    return int(math.ceil(min(size_bytes * ps_per_byte, 2.0**59)))
+
+
+@inline
+def credits_for(net: Fabric, port: Any, packet: Any) -> int:
+    """What a packet takes of the buffer beyond a port. A node with no limit absorbs everything."""
+    if port.peer == packet.target and net.limits[0].ejection_ps_per_byte == 0:
+        return 0
+    return credit_cost(packet.unit_bytes, net.payload_bytes, net.links[port.link].buffer_bytes)
