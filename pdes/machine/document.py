@@ -21,17 +21,22 @@ PLAIN_INTEGER = re.compile(r"[-+]?(0|[1-9][\d_]{0,30})")
 
 
 @dataclass
-class Document:
-    """Data, and the place in the user's input of each key and list item."""
+class Places:
+    """The place in the user's input of each key and list item."""
 
-    data: Any = None
-    places: dict[KeyPath, str] = field(default_factory=dict)
+    # Two machines are equal wherever they were written.
+    places: dict[KeyPath, str] = field(default_factory=dict, compare=False)
 
     def place(self, path: KeyPath) -> str:
         """Where a key was given, or else the nearest section round it."""
         while path and path not in self.places:
             path = path[:-1]
         return self.places.get(path, "the machine")
+
+
+@dataclass(kw_only=True)
+class Document(Places):
+    data: Any
 
 
 def read_yaml(path: Path) -> Document:
@@ -53,7 +58,7 @@ def parse_yaml(text: str, origin: str, numbered: bool = True) -> Document:
     try:
         reader.check_depth(text)
         root = yaml.compose(text, Loader)
-        return Document(root and reader.convert(root, ()), reader.places)
+        return Document(reader.places, data=root and reader.convert(root, ()))
     except yaml.MarkedYAMLError as error:
         raise InputError(reader.explain(error, text)) from None
     except yaml.YAMLError:

@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from pdes.errors import InputError
+from pdes.machine.checks import DETAILED_KEYS, SHAPE_KEYS, SHORT_KEYS
 from pdes.machine.document import Document, KeyPath, parse_yaml
-from pdes.machine.schema import DETAILED_KEYS, SHORT_KEYS, TOPOLOGY_KEYS, plain_name
+from pdes.machine.schema import plain_name
 
 GRIDS = {"torus", "mesh"}
-TIED_TO_TOPOLOGY = {"routing", "changed_links", "parameters"}.union(*TOPOLOGY_KEYS.values())
+TIED_TO_TOPOLOGY = {"routing", "changed_links", "parameters"} | SHAPE_KEYS
 
 
 def overrides_layer(overrides: Mapping[str, Any]) -> Document:
     """Nest dotted keys. Text is read as YAML, as it would be in a file."""
-    layer = Document({})
+    layer = Document(data={})
     for key, value in overrides.items():
         path, origin = tuple(key.strip().split(".")), f"--set {key}"
         if isinstance(value, str) and path[0] not in ("name", "description", "validation"):
@@ -48,7 +49,7 @@ def apply(base: Document, layer: Document) -> Document:
         data["network"] = _still_meant(old, new)
     places = dict(base.places)
     merged = _merge(data, layer.data, (), layer, places)
-    return Document(merged, layer.places | places | {(): layer.places.get((), base.place(()))})
+    return Document(layer.places | places, data=merged)
 
 
 def _merge(old: Any, new: Any, path: KeyPath, layer: Document, places: dict[KeyPath, str]) -> Any:
@@ -65,7 +66,8 @@ def _merge(old: Any, new: Any, path: KeyPath, layer: Document, places: dict[KeyP
         if old is not None:
             for stale in [key for key in places if key[: len(path)] == path]:
                 del places[stale]
-        places[path] = layer.place(path)
+        if path in layer.places:
+            places[path] = layer.places[path]
         if not isinstance(new, dict):
             return new
         old = {}

@@ -1,7 +1,9 @@
 """From a name, a path or a dictionary to a checked machine, and back."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,8 @@ from pydantic import ValidationError
 
 from pdes import bundled
 from pdes.errors import InputError
-from pdes.machine.document import Document, read_yaml
+from pdes.machine.checks import check_machine
+from pdes.machine.document import Document, Places, read_yaml
 from pdes.machine.layers import apply, overrides_layer
 from pdes.machine.messages import explain, nearest
 from pdes.machine.schema import Machine
@@ -17,6 +20,7 @@ from pdes.machine.units import UNITS_REQUIRED
 
 MachineSource = str | os.PathLike[str] | Machine | Mapping[str, Any]
 MAX_EXTENDS = 32
+DOTTED_KEY = re.compile(r"\b(?:node|network|mpi)(?:\.[\w-]+)+")
 
 
 def load_machine(source: MachineSource, overrides: Mapping[str, Any] | None = None) -> Machine:
@@ -26,18 +30,36 @@ def load_machine(source: MachineSource, overrides: Mapping[str, Any] | None = No
     """
     if isinstance(source, Machine):
         if not overrides:
+            check_machine(source)
             return source
         source = machine_to_dict(source)
     if isinstance(source, Mapping):
-        document = _inherit(Document(dict(source)), Path(), [])
+        document = _inherit(Document(data=dict(source)), Path(), [])
     else:
         document = _read(find_machine(source), [])
     if overrides:
         document = _derive(document, overrides_layer(overrides))
     try:
-        return Machine.model_validate(document.data, context=UNITS_REQUIRED)
+        machine = Machine.model_validate(document.data, context=UNITS_REQUIRED)
     except ValidationError as error:
         raise InputError(explain(error, document)) from None
+    machine._places = Places(document.places)
+    with locating_errors(machine):
+        check_machine(machine)
+    return machine
+
+
+@contextmanager
+def locating_errors(machine: Machine) -> Iterator[None]:
+    """Put the file and line in front of any InputError that names one of the machine's keys."""
+    try:
+        yield
+    except InputError as error:
+        key = DOTTED_KEY.search(str(error))
+        if not key or not machine._places.places:
+            raise
+        place = machine._places.place(tuple(key[0].split(".")))
+        raise InputError(f"{place}: {error}") from None
 
 
 def machine_to_dict(machine: Machine) -> dict[str, Any]:

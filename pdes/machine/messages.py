@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 from pydantic import ValidationError
 
 from pdes.machine.document import Document, KeyPath
-from pdes.machine.schema import BadKey, Machine, Section
+from pdes.machine.schema import Machine, Section
 
 MAX_SHOWN = 5
 WORDING = {
@@ -49,9 +49,6 @@ def explain(error: ValidationError, document: Document) -> str:
     lines: dict[KeyPath, str] = {}
     for problem in problems:
         path = _path_in(document.data, problem["loc"], problem["type"] == "missing")
-        cause = problem.get("ctx", {}).get("error")
-        if isinstance(cause, BadKey):
-            path += tuple(cause.key.split("."))
         # Each branch of a union complains; the one that got furthest in is the one meant.
         lines = {other: line for other, line in lines.items() if other != path[: len(other)]}
         if not any(other[: len(path)] == path for other in lines):

@@ -3,47 +3,63 @@
 A cost that is left out is zero, and a limit that is left out is None.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
+    Field,
+    PrivateAttr,
     model_validator,
 )
 
+from pdes.machine.document import Places
 from pdes.machine.units import Bandwidth, Bytes, Flops, Seconds
 
-SHORT_KEYS = {"radix", "taper"}
-TREE_KEYS = {"down", "up"}
-GROUP_KEYS = {"groups", "switches_per_group", "nics_per_switch", "links_between_groups"}
-DETAILED_KEYS = TREE_KEYS | GROUP_KEYS
-TOPOLOGY_KEYS = {
-    "torus": {"shape", "partitions", "wrap"},
-    "mesh": {"shape", "partitions"},
-    "fat-tree": TREE_KEYS | SHORT_KEYS | {"nodes", "rail_optimised", "switch_link"},
-    "dragonfly": GROUP_KEYS | SHORT_KEYS | {"nodes", "switch_link", "global_link"},
-    "graph": {"file", "switch_link"},
-}
+MAX_NODES = 1 << 24
+MAX_PARTS = 4096  # of each kind in a node: ranks, sockets, GPUs, NICs
 
 
-class BadKey(ValueError):
-    """A key that does not agree with the rest of its section."""
-
-    def __init__(self, key: str, problem: str) -> None:
-        super().__init__(problem)
-        self.key = key
+def plain_name(name: Any) -> Any:
+    """`Fat Tree` and `fat_tree` both mean `fat-tree`."""
+    return "-".join(name.lower().replace("_", " ").split()) if isinstance(name, str) else name
 
 
-def plain_name(name: str) -> str:
-    return name.strip().lower().replace("_", "-").replace(" ", "-")
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+def _some_bytes(size: int) -> int:
+    if not size:
+        raise ValueError("should be at least 1 B")
+    return size
+
+
+Number = BeforeValidator(_not_a_truth_value)
+Index = Annotated[int, Field(ge=0, lt=MAX_NODES), Number]
+Count = Annotated[int, Field(ge=1, le=MAX_NODES), Number]
+Parts = Annotated[int, Field(ge=1, le=MAX_PARTS), Number]
+Ratio = Annotated[float, Field(gt=0, le=1e6), Number]
+Counts = Annotated[list[Count], Field(min_length=1, max_length=24)]
+SomeBytes = Annotated[Bytes, AfterValidator(_some_bytes)]
+AnyCase = BeforeValidator(plain_name)
+Name = Annotated[str, AnyCase]
+Buffer = Annotated[Literal["host", "gpu"], AnyCase]
 
 
 class Section(BaseModel):
     # Building only the outermost validator, once, is most of what keeps start-up short.
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -57,15 +73,16 @@ class Link(Section):
     bandwidth: Bandwidth | None = None
     """Per direction."""
     latency: Seconds = 0.0
+    """Of one hop: the wire and the router or switch at its end."""
 
 
 class GpuLink(Link):
-    between: list[NonNegativeInt]
+    between: Annotated[list[Index], Field(min_length=2)]
     """GPUs of the node. Each pair of them has a link of its own."""
 
 
 class Gpus(Section):
-    count: PositiveInt
+    count: Parts
     """GPUs in a node. Ranks take them in order, and share them if there are more ranks."""
     flops: Flops | None = None
     """Of one GPU."""
@@ -93,41 +110,46 @@ class Noise(Section):
 
 
 class SlowNodes(Section):
-    nodes: list[NonNegativeInt]
-    factor: PositiveFloat
+    nodes: list[Index]
+    """Their numbers, from 0."""
+    factor: Ratio
     """Their compute takes this many times as long."""
 
 
 class Node(Section):
-    ranks: PositiveInt = 1
+    ranks: Parts = 1
     """The natural number of ranks: cores, core groups or GPUs."""
     flops: Flops | None = None
     """Of all the host's cores together."""
     memory_bandwidth: Bandwidth | None = None
     """Of all the host's memory together."""
     memory: Bytes | None = None
-    sockets: PositiveInt = 1
+    """For reference only: no prediction depends on it."""
+    sockets: Parts = 1
     """Sockets or core groups. Ranks, GPUs and memory bandwidth are split evenly among them."""
     socket_link: Link = Link()
     """Each socket's link to the others."""
     gpus: Gpus | None = None
+    """GPUs or other accelerators."""
     noise: Noise | None = None
+    """Interruptions by the operating system, drawn from the seed."""
     slow: list[SlowNodes] = []
+    """Nodes that compute more slowly than the rest."""
 
 
 class Packet(Section):
-    payload: Bytes | None = None
+    payload: SomeBytes | None = None
     """The most data that one packet carries."""
     header: Bytes = 0
     """What each packet costs on a link beyond its payload."""
-    granule: Bytes = 1
+    granule: SomeBytes = 1
     """A payload is padded to a multiple of this."""
     minimum: Bytes = 0
     """A payload is padded to at least this."""
 
 
 class Nic(Section):
-    count: PositiveInt = 1
+    count: Parts = 1
     """NICs in a node, each with its own link. Ranks are split evenly among them."""
     injection: Bandwidth | None = None
     """Limit on all that a node sends."""
@@ -140,16 +162,21 @@ class Nic(Section):
 
 
 class Partition(Section):
-    shape: list[PositiveInt]
+    shape: Counts
+    """Nodes along each dimension."""
     wrap: bool | list[bool] = True
+    """Which dimensions close into a ring."""
 
 
 class ChangedLink(Section):
     between: tuple[str, str]
     """The two ends, as results name them."""
     bandwidth: Bandwidth | None = None
+    """Instead of the usual one."""
     latency: Seconds | None = None
+    """Instead of the usual one."""
     failed: bool = False
+    """Traffic goes round the link."""
 
 
 class Offload(Section):
@@ -158,94 +185,121 @@ class Offload(Section):
     latency: Seconds
     """For each level of the tree."""
     bandwidth: Bandwidth | None = None
+    """Of each of its links."""
     overhead: Seconds = 0.0
     """Software cost of one call."""
-    arity: PositiveInt = 2
+    arity: Annotated[Count, Field(ge=2)] = 2
+    """Children of each vertex of the tree."""
 
 
 class Network(Section):
-    topology: str
-    routing: str | None = None
+    topology: Name
+    """`torus`, `mesh`, `fat-tree`, `dragonfly`, `graph`, or one from a plug-in."""
+    routing: Name | None = None
     """Each topology has a default."""
     link: Link = Link()
+    """Every link, unless a key below says otherwise."""
     packet: Packet = Packet()
-    buffer: Bytes | None = None
+    """How messages are cut up."""
+    buffer: SomeBytes | None = None
     """For each virtual channel: by default 8 packets, or twice bandwidth x latency if larger."""
     nic: Nic = Nic()
+    """How a node meets the network."""
     changed_links: list[ChangedLink] = []
     """Slow and failed links."""
-    offload: dict[str, Offload] = {}
+    offload: dict[Name, Offload] = {}
     """In-network collectives by name. `mpi.collectives` uses the name as an algorithm."""
     parameters: dict[str, Any] = {}
     """For a plug-in topology or routing rule."""
 
-    shape: list[PositiveInt] | None = None
+    shape: Counts | None = None
     """Torus and mesh: nodes along each dimension."""
     wrap: bool | list[bool] | None = None
     """Torus: which dimensions close into a ring."""
     partitions: list[Partition] = []
     """Torus and mesh: a job gets the smallest of these that holds it, or else the machine."""
 
-    down: list[PositiveInt] | None = None
+    down: Counts | None = None
     """Fat tree: children of a switch, from the leaves upwards."""
-    up: list[PositiveInt] | None = None
+    up: Counts | None = None
     """Fat tree: parents of a node, then of a switch at each level but the top."""
     rail_optimised: bool = False
     """Fat tree: a leaf joins the same NIC of several nodes."""
 
-    groups: PositiveInt | None = None
-    """Dragonfly."""
-    switches_per_group: PositiveInt | None = None
-    """Dragonfly."""
-    nics_per_switch: PositiveInt | None = None
-    """Dragonfly."""
-    links_between_groups: PositiveInt | None = None
+    groups: Count | None = None
+    """Dragonfly: groups of switches."""
+    switches_per_group: Count | None = None
+    """Dragonfly: they are joined all to all."""
+    nics_per_switch: Count | None = None
+    """Dragonfly: node-facing ports of a switch."""
+    links_between_groups: Count | None = None
     """Dragonfly: global links between each pair of groups."""
 
-    nodes: PositiveInt | None = None
+    nodes: Count | None = None
     """Fat tree and dragonfly: how many nodes are fitted."""
-    radix: PositiveInt | None = None
+    radix: Count | None = None
     """Fat tree and dragonfly: ports of a switch. With `nodes`, it replaces the detailed keys."""
-    taper: PositiveFloat | None = None
+    taper: Ratio | None = None
     """With `radix`: bandwidth into a leaf or group over the bandwidth out of it."""
     switch_link: Link | None = None
-    """Links between switches, if they differ from `link`."""
+    """Links between switches. What it leaves out comes from `link`."""
     global_link: Link | None = None
-    """Dragonfly: links between groups, if they differ."""
+    """Dragonfly: links between groups. What it leaves out comes from `switch_link`."""
 
     file: str | None = None
     """Graph: an edge list or Slurm's topology.conf, relative to the machine file."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_links(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = dict(data)
+        inherited: dict[str, Any] = {}
+        for key in ("link", "switch_link", "global_link"):
+            if isinstance(data.get(key), dict):
+                own = {name: value for name, value in data[key].items() if value is not None}
+                data[key] = inherited = inherited | own
+        return data
 
 
 class Protocol(Section):
     """Costs that replace the general ones for some messages. Later entries win, key by key."""
 
-    path: Literal["socket", "node", "network"] | None = None
+    path: Annotated[Literal["socket", "node", "network"], AnyCase] | None = None
     """Within one socket, anywhere within one node, or between nodes. By default, all."""
-    buffer: Literal["host", "gpu"] | None = None
+    buffer: Buffer | None = None
+    """Where the data are. By default, anywhere."""
     from_size: Bytes = 0
+    """The smallest message that this entry applies to."""
     send_overhead: Seconds | None = None
     receive_overhead: Seconds | None = None
     latency: Seconds | None = None
     bandwidth: Bandwidth | None = None
     copy_bandwidth: Bandwidth | None = None
     rendezvous: bool | None = None
+    """Whether the data wait for their receive, whatever `eager_limit` says."""
 
 
 class Choice(Section):
     """An algorithm, and when to use it. The first entry that applies wins."""
 
-    algorithm: str
+    algorithm: Name
+    """A built-in algorithm, a plug-in's, or a name under `network.offload`."""
     up_to: Bytes | None = None
     """Largest size, as the call gives it."""
     total_up_to: Bytes | None = None
     """Largest size times ranks."""
-    min_ranks: PositiveInt = 1
-    max_ranks: PositiveInt | None = None
+    min_ranks: Count = 1
+    """Of the communicator."""
+    max_ranks: Count | None = None
+    """Of the communicator."""
     power_of_two: bool = False
     """Only if the number of ranks is one."""
     world_only: bool = False
-    buffer: Literal["host", "gpu"] | None = None
+    """Only if all the job's ranks take part."""
+    buffer: Buffer | None = None
+    """Only if the data are there."""
     two_level: bool = False
     """Work inside each node, and run the algorithm among one rank of each."""
 
@@ -254,6 +308,7 @@ class Mpi(Section):
     send_overhead: Seconds = 0.0
     """Processor time to send a message."""
     receive_overhead: Seconds = 0.0
+    """Processor time to receive one."""
     latency: Seconds = 0.0
     """Added to each message's flight, without holding a processor."""
     bandwidth: Bandwidth | None = None
@@ -269,17 +324,22 @@ class Mpi(Section):
     gpu_aware: bool = True
     """If false, GPU buffers are staged through the host."""
     protocols: list[Protocol] = []
-    collectives: dict[str, str | list[Choice]] = {}
-    """For each collective, an algorithm or a list of choices."""
+    """Costs that replace those above for some messages. Later entries win, key by key."""
+    collectives: dict[str, Name | list[Choice]] = {}
+    """For each collective, an algorithm, or a list of choices of which the first to apply wins."""
 
 
 class Machine(Section):
     version: Literal[1] = 1
     """Of the file format."""
     name: str = ""
+    """By default, the file's."""
     description: str = ""
+    """One line, for `pdes list` and `pdes show`."""
     validation: str = ""
     """What the model was checked against, over what range and with what error."""
     node: Node = Node()
     network: Network
     mpi: Mpi = Mpi()
+
+    _places: Places = PrivateAttr(default_factory=Places)
