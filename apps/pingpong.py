@@ -1,0 +1,30 @@
+import pdes
+
+
+def build(
+    job: pdes.Job,
+    *,
+    size: pdes.Bytes = 8,
+    peer: pdes.Count = 1,
+    buffer: pdes.Buffer = "host",
+    repeats: pdes.Count = 1,
+) -> None:
+    """One round trip between rank 0 and another rank.
+
+    Args:
+        size: Bytes each way.
+        peer: The rank that answers.
+        buffer: Where the message is.
+        repeats: How many round trips.
+    """
+    job.default_ranks(peer + 1)
+    if peer >= job.ranks:
+        raise pdes.InputError(f"peer={peer} needs at least {peer + 1} ranks, not {job.ranks}")
+    job.run_on(buffer)
+    with job.repeat(repeats):
+        with job.only(job.rank == 0):
+            job.send(peer, size)
+            job.recv(peer)
+        with job.only(job.rank == peer):
+            job.recv(0)
+            job.send(0, size)

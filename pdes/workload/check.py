@@ -1,0 +1,342 @@
+"""Refuses a program that could send a kernel out of bounds. Kernels trust whatever passes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import InputError
+from pdes.workload import program as ops
+from pdes.workload.program import ANY, COLUMN_BITS, NOBODY, Collective, Program
+
+Array = NDArray[Any]
+
+MAX_BYTES = 1 << 50
+MAX_COLLECTIVE_BYTES = 1 << 60  # a size times the members
+MAX_COUNT = (1 << 62) - 1  # picoseconds, flops, and the turns of nested loops
+MAX_SLOTS = 1 << 28  # requests, or lanes, of all ranks together
+MAX_VARIATION = 10
+LARGEST_INT32 = (1 << 31) - 1
+CHUNK = 1 << 20  # values looked at in one go
+V_FORMS = [Collective.GATHER, Collective.SCATTER, Collective.ALLGATHER, Collective.REDUCE_SCATTER]
+TYPES = {
+    "rows": ops.ROW,
+    "first_row": np.int64,
+    "comm_start": np.int64,
+    "comm_members": np.int32,
+    "values": np.int64,
+    "list_start": np.int64,
+    "list_peers": np.int32,
+    "list_sizes": np.int64,
+}
+
+
+def check_program(program: Program) -> None:
+    """Raise InputError, naming the place, unless the program is safe to interpret."""
+    _check_tables(program)
+    rows = _Rows(program)
+    _check_nesting(rows)
+    _check_columns(rows)
+    _check_operands(rows)
+    _check_requests(rows)
+    _check_collectives(rows)
+
+
+def _require(holds: Any, problem: str) -> None:
+    if not holds:
+        raise InputError(f"the workload is malformed: {problem}")
+
+
+def _within(values: Array, low: float, high: float) -> bool:
+    return not values.size or bool(low <= values.min() and values.max() <= high)
+
+
+def _divides(starts: Array, entries: Array) -> bool:
+    ends_right = len(starts) and starts[0] == 0 and starts[-1] == len(entries)
+    return bool(ends_right and (starts[1:] >= starts[:-1]).all())
+
+
+def _check_tables(program: Program) -> None:
+    for name, dtype in TYPES.items():
+        table = getattr(program, name)
+        is_right = isinstance(table, np.ndarray) and table.ndim == 1 and table.dtype == dtype
+        _require(is_right, f"its table `{name}` has the wrong type")
+    ranks, rows = program.ranks, program.rows
+    _require(1 <= ranks <= ops.MAX_RANKS, f"it has {ranks:,} ranks, not 1 to {ops.MAX_RANKS:,}")
+    _require(len(rows) and rows["op"][-1] == ops.END, "its last row is not END")
+    _require(_within(program.first_row, 0, len(rows) - 1), "a rank starts outside the rows")
+    _require(len(program.phases), "it has no phases")
+    _require(0 <= program.window_ps[0] <= program.window_ps[1] <= MAX_COUNT, "a bad time window")
+
+    members, starts = program.comm_members, program.comm_start
+    _require(_divides(starts, members), "communicators do not divide their table")
+    _require(_within(members, 0, ranks - 1), "a communicator has a member that is no rank")
+    world = members[: starts[1]] if len(starts) > 1 else members
+    _require(np.array_equal(world, np.arange(ranks)), "communicator 0 is not all ranks in order")
+
+    _require(_divides(program.list_start, program.list_peers), "lists do not divide their table")
+    _require(len(program.list_sizes) == len(program.list_peers), "lists lack sizes or peers")
+    _require(_within(program.list_peers, 0, ranks - 1), "a list has a peer that is no rank")
+    _require(_within(program.list_sizes, 0, MAX_BYTES), "a list has a negative or absurd size")
+
+
+def _spans(starts: Array, lengths: Array) -> Iterator[tuple[Array, Array]]:
+    """Every index of many ranges, with the number of its range, about CHUNK at a time."""
+    ends = np.cumsum(lengths)
+    cuts = np.unique(np.searchsorted(ends, np.arange(0, lengths.sum(), CHUNK), side="right"))
+    for first, last in zip(cuts, [*cuts[1:], len(ends)], strict=False):
+        owner = np.repeat(np.arange(first, last), lengths[first:last])
+        flat = np.arange(ends[first] - lengths[first], ends[last - 1])
+        yield (
+            owner,
+            flat + (starts[first:last] - ends[first:last] + lengths[first:last])[owner - first],
+        )
+
+
+class _Rows:
+    """A program's rows, and the ranks that run each. Rows up to a rank's END form a segment."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.op = np.ascontiguousarray(program.rows["op"])
+        self.flags = np.ascontiguousarray(program.rows["flags"])
+        self.columns = np.ascontiguousarray(program.rows["columns"])
+        self.forks = np.flatnonzero(self.op == ops.FORK)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.program.rows[name]
+
+    @cached_property
+    def segment(self) -> Array:
+        ends = self.op == ops.END
+        ends[self.forks + self["size"][self.forks]] = False
+        return np.cumsum(ends, dtype=np.int32) - ends
+
+    @cached_property
+    def runners(self) -> tuple[Array, Array, Array]:
+        """Ranks in order of segment, and where each segment's ranks start and how many they are."""
+        segment = self.segment[self.program.first_row]
+        counts = np.bincount(segment, minlength=self.segment[-1] + 1)
+        return np.argsort(segment, kind="stable"), np.cumsum(counts) - counts, counts
+
+    def uses(self, chosen: Array, *names: str) -> Iterator[tuple[Array, Array]]:
+        """Each (row, rank) that runs a chosen row. Of shared rows alike in `names`, only one."""
+        ranks, starts, counts = self.runners
+        rows = np.flatnonzero(chosen)
+        shared = counts[self.segment[rows]] > 1
+        if shared.any():
+            alike = rows[shared]
+            bits = self.columns[alike] & sum(COLUMN_BITS.get(name, 0) for name in names)
+            keys = np.array([self.segment[alike], bits, *(self[name][alike] for name in names)])
+            order = np.lexsort(keys)
+            differs = np.append(True, np.diff(keys[:, order]).any(axis=0))
+            rows = np.sort(np.concatenate([rows[~shared], alike[order[differs]]]))
+        segment = self.segment[rows]
+        for owner, index in _spans(starts[segment], counts[segment]):
+            yield rows[owner], ranks[index]
+
+    def value(self, name: str, rows: Array, ranks: Array) -> Array:
+        values = self[name][rows].astype(np.int64)
+        in_column = self.columns[rows] & COLUMN_BITS[name] > 0
+        if in_column.all():
+            return self.program.values[values + ranks]
+        values[in_column] = self.program.values[values[in_column] + ranks[in_column]]
+        return values
+
+    def refuse(
+        self, wrong: Array, problem: str, rows: Array | None = None, ranks: Array | None = None,
+        values: Array | None = None,
+    ) -> None:  # fmt: skip
+        """Fail at the first wrong entry, if any. `problem` has a {} for its value."""
+        if not wrong.any():
+            return
+        at = int(np.argmax(wrong))
+        row = at if rows is None else int(rows[at])
+        if ranks is None:
+            starts = self.program.first_row
+            rank = int(np.argmax(np.where(starts <= row, starts, -1)))
+        else:
+            rank = int(ranks[at])
+        locate = self.program.locate
+        place = locate(rank, row) if locate else f"row {row}"
+        problem = problem.format(None if values is None else f"{values[at]:,}")
+        raise InputError(f"{place}: rank {rank} has {problem}")
+
+    def limit(
+        self, chosen: Array, name: str, what: str, low: int, high: int, also: tuple[int, ...] = ()
+    ) -> None:
+        """Require an operand of the chosen rows to be in a range, or one of `also`."""
+        if not chosen.any():
+            return
+        problem = f"{what} of {{}}; it must be from {low:,} to {high:,}"
+
+        def outside(values: Array) -> Array:
+            wrong = (values < low) | (values > high)
+            for special in also:
+                wrong &= values != special
+            return wrong
+
+        in_column = self.columns & COLUMN_BITS.get(name, 0) > 0
+        plain = np.flatnonzero(chosen & ~in_column)
+        values = self[name][plain]
+        self.refuse(outside(values), problem, plain, values=values)
+        for rows, ranks in self.uses(chosen & in_column, name):
+            values = self.value(name, rows, ranks)
+            self.refuse(outside(values), problem, rows, ranks, values)
+
+    def are(self, *kinds: int) -> Array:
+        return np.logical_or.reduce([self.op == kind for kind in kinds])
+
+
+def _check_nesting(rows: _Rows) -> None:
+    """Loops and lanes must nest like brackets, and ranks must start and end outside them."""
+    op, size, count = rows.op, rows["size"], len(rows.op)
+    rows.refuse(op > ops.RELEASE, "an unknown operation, number {}", values=op)
+    fixed = rows.are(ops.LOOP, ops.NEXT, ops.FORK, ops.PHASE, ops.HOLD)
+    rows.refuse(fixed & (rows.columns > 0), "a column where only a number can be")
+    forks = rows.forks
+    rows.refuse((size[forks] < 1) | (size[forks] >= count - forks), "a lane with no END", forks)
+    rows.refuse(op[forks + size[forks]] != ops.END, "a lane with no END", forks)
+
+    step = rows.are(ops.LOOP, ops.FORK).astype(np.int8) - (op == ops.NEXT)
+    step[forks + size[forks]] = -1
+    depth = np.cumsum(step, dtype=np.int32)
+    stops = (op == ops.END) & (step == 0)
+    unbalanced = "a loop or lane that does not close where it should"
+    rows.refuse((depth < 0) | (stops & (depth != 0)), unbalanced)
+    _require(depth[-1] == 0 and stops[-1], "its last lane or loop is left open")
+    first = rows.program.first_row
+    rows.refuse(depth[first] != step[first], "a start inside a loop or lane", first)
+
+    brackets = np.flatnonzero(step)
+    level = depth[brackets] + (step[brackets] < 0)
+    order = np.argsort(level, kind="stable")
+    opens, closes = brackets[order[::2]], brackets[order[1::2]]
+    is_loop = op[opens] == ops.LOOP
+    loop_matches = (rows["extra"][closes] == closes - opens) & (size[closes] == size[opens])
+    matches = np.where(
+        is_loop, loop_matches & (op[closes] == ops.NEXT), size[opens] == closes - opens
+    )
+    rows.refuse(~matches, unbalanced, opens)
+
+    turns = np.where(
+        op[brackets] == ops.END, 1, np.where(op[brackets] == ops.FORK, 1, size[brackets])
+    )
+    rows.refuse(turns < 1, "a loop of {} turns", brackets, values=turns)
+    # Logarithms in fixed point, rounded up, so that each NEXT takes off just what its LOOP added.
+    bits = np.cumsum(np.ceil(np.log2(turns) * 2**24).astype(np.int64) * step[brackets])
+    rows.refuse(bits >= 62 * 2**24, "loops that run 2^62 times or more", brackets)
+
+
+def _check_columns(rows: _Rows) -> None:
+    ranks, starts, counts = rows.runners
+    with_columns = np.flatnonzero(rows.columns)
+    with_columns = with_columns[counts[rows.segment[with_columns]] > 0]
+    segment = rows.segment[with_columns]
+    lowest, highest = ranks[starts[segment]], ranks[starts[segment] + counts[segment] - 1]
+    for name, bit in COLUMN_BITS.items():
+        offset = rows[name][with_columns]
+        outside = (offset < -lowest) | (offset >= len(rows.program.values) - highest)
+        in_column = rows.columns[with_columns] & bit > 0
+        rows.refuse(in_column & outside, f"a column of {name} outside the table", with_columns)
+
+
+def _check_operands(rows: _Rows) -> None:
+    program = rows.program
+    last_rank, last_list = program.ranks - 1, len(program.list_start) - 2
+    sends, receives, collectives = map(rows.are, (ops.SEND, ops.RECEIVE, ops.COLLECTIVE))
+    datagrams, listed = sends & (rows.flags & ops.DATAGRAM > 0), rows.flags & ops.LIST > 0
+    drawn = (NOBODY, ops.RANDOM_PEER) if program.ranks > 1 else (NOBODY,)
+    rows.limit(sends & ~datagrams, "peer", "a destination", 0, last_rank, (NOBODY,))
+    rows.limit(datagrams, "peer", "a destination", 0, last_rank, drawn)
+    rows.limit(receives, "peer", "a source", 0, last_rank, (NOBODY, ANY))
+    rows.limit(sends, "tag", "a tag", 0, LARGEST_INT32)
+    rows.limit(receives, "tag", "a tag", 0, LARGEST_INT32, (ANY,))
+    last_comm = len(program.comm_start) - 2
+    rows.limit(sends | receives, "comm", "a communicator number", 0, last_comm)
+    rows.limit(collectives, "comm", "a communicator number", 0, last_comm, (NOBODY,))
+    rows.limit(collectives, "kind", "a collective number", 0, max(Collective))
+    rows.limit(sends | collectives | rows.are(ops.COPY), "size", "a size in bytes", 0, MAX_BYTES)
+    rows.limit(rows.are(ops.COMPUTE), "size", "a time in picoseconds", 0, MAX_COUNT)
+    rows.limit(rows.are(ops.WORK), "size", "a flop count", 0, MAX_COUNT)
+    rows.limit(rows.are(ops.WORK), "extra", "memory traffic", 0, MAX_COUNT)
+    rows.limit(rows.are(ops.PHASE), "size", "a phase number", 0, len(program.phases) - 1)
+    rows.limit(rows.are(ops.HOLD), "size", "a count of releases", 0, LARGEST_INT32)
+    rows.limit((sends | receives | collectives) & listed, "extra", "a list number", 0, last_list)
+    pairwise = collectives & (rows["kind"] == Collective.ALLTOALLV)
+    rows.refuse(pairwise & ~listed, "an alltoallv without lists")
+    rows.limit(pairwise, "tag", "a list number", 0, last_list)
+    variation = np.ascontiguousarray(rows["variation"])
+    plausible = (variation >= 0) & (variation <= MAX_VARIATION)
+    rows.refuse(~plausible, f"a variation of {{}}, not 0 to {MAX_VARIATION}", values=variation)
+
+
+def _check_requests(rows: _Rows) -> None:
+    messages, forks = rows.are(ops.SEND, ops.RECEIVE), rows.are(ops.FORK)
+    others = rows.are(ops.WAIT, ops.FORK, ops.HOLD, ops.RELEASE)
+    rows.limit(messages, "request", "a request number", 0, MAX_SLOTS, (ops.BLOCKING,))
+    rows.limit(others, "request", "a request number", 0, MAX_SLOTS)
+    rows.limit(forks, "peer", "a lane number", 1, MAX_SLOTS)
+    rows.limit(forks, "tag", "a processor number", 0, MAX_SLOTS, (ops.OWN_PROCESSOR,))
+    counts = rows.runners[2]
+    firsts = np.searchsorted(rows.segment, np.arange(len(counts), dtype=np.int32))
+    numbered = [(messages | others, "request", "requests")]
+    numbered += [(forks, "peer", "lanes"), (forks, "tag", "processors")] if forks.any() else []
+    for chosen, name, what in numbered:
+        largest = np.maximum.reduceat(np.where(chosen, rows[name], 0), firsts)
+        _require(counts @ largest <= MAX_SLOTS, f"its ranks number over {MAX_SLOTS:,} {what}")
+
+    lane = rows.segment[rows.forks].astype(np.int64) << 32 | rows["peer"][rows.forks]
+    order = np.argsort(lane, kind="stable")
+    changes = (np.diff(lane[order]) == 0) & (np.diff(rows["request"][rows.forks[order]]) != 0)
+    rows.refuse(changes, "a lane number that is used with two requests", rows.forks[order[1:]])
+
+
+def _check_collectives(rows: _Rows) -> None:
+    program = rows.program
+    comm_size, list_length = np.diff(program.comm_start), np.diff(program.list_start)
+    comm_of_entry = np.repeat(np.arange(len(comm_size)), comm_size)
+    memberships = np.sort(comm_of_entry * program.ranks + program.comm_members)
+    _require(np.diff(memberships).all(), "a communicator holds a rank twice")
+
+    def strangers(comm: Array, ranks: Array) -> Array:
+        keys = comm * program.ranks + ranks
+        return memberships[np.searchsorted(memberships[:-1], keys)] != keys
+
+    def calls(chosen: Array, *names: str) -> Iterator[tuple[Array, ...]]:
+        for row, rank in rows.uses(chosen, "comm", *names):
+            comm = rows.value("comm", row, rank)
+            row, rank, comm = (array[comm != NOBODY] for array in (row, rank, comm))
+            yield row, rank, comm, *(rows.value(name, row, rank) for name in names)
+
+    collectives = rows.are(ops.COLLECTIVE)
+    for row, rank, comm, root, size in calls(collectives, "peer", "size"):
+        rows.refuse(strangers(comm, rank), "no place in communicator {}", row, rank, comm)
+        outside = (root < 0) | (root >= comm_size[comm])
+        rows.refuse(outside, "a root of {}, outside its communicator", row, rank, root)
+        too_large = size > MAX_COLLECTIVE_BYTES // comm_size[comm]
+        rows.refuse(too_large, "a collective too large to count: {} bytes", row, rank, size)
+
+    listed = collectives & (rows.flags & ops.LIST > 0)
+    pairwise = listed & (rows["kind"] == Collective.ALLTOALLV)
+    uneven = listed & ~pairwise
+    if uneven.any():
+        rows.refuse(uneven & ~np.isin(rows["kind"], V_FORMS), "a list on a collective of one size")
+    for row, rank, comm, number in calls(uneven, "extra"):
+        lengths = list_length[number]
+        problem = "{} block sizes, not one for each member"
+        rows.refuse(lengths != comm_size[comm], problem, row, rank, lengths)
+
+    for name in ("extra", "tag"):
+        for row, rank, comm, number in calls(pairwise, name):
+            # One known communicator of each rank settles most entries without a search.
+            known = np.full(program.ranks, NOBODY)
+            known[rank] = comm
+            for owner, entry in _spans(program.list_start[number], list_length[number]):
+                peer = program.list_peers[entry]
+                unsure = known[peer] != comm[owner]
+                owner, peer = owner[unsure], peer[unsure]
+                problem = "an alltoallv with rank {}, outside its communicator"
+                rows.refuse(strangers(comm[owner], peer), problem, row[owner], rank[owner], peer)

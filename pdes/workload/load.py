@@ -1,0 +1,175 @@
+"""Turns an app, a trace or a ready program into a checked `Program`."""
+
+import inspect
+import math
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pdes import bundled
+from pdes.errors import InputError
+from pdes.machine.messages import nearest
+from pdes.machine.schema import Machine
+from pdes.workload.check import check_program
+from pdes.workload.job import Job
+from pdes.workload.params import parameters_of, resolve, summary_and_help, to_json
+from pdes.workload.program import Program
+from pdes.workload.tables import place_text
+
+Build = Callable[..., None]
+Source = str | PathLike[str] | Build | Program
+
+DEFAULT_RANKS = 512
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    program: Program
+    params: dict[str, Any]  # all of them, resolved and ready for JSON
+    fidelity: str | None = None  # the one that the app prefers
+
+
+def load_workload(
+    source: Source,
+    machine: Machine,
+    *,
+    ranks: int | None = None,
+    ranks_per_node: int | None = None,
+    params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Workload:
+    """Build or read a workload. `source` is a bundled name, a path, a function or a Program."""
+    params = dict(params or {})
+    if isinstance(source, Program):
+        if params:
+            raise InputError(f"a ready program has no parameters, so not {next(iter(params))}")
+        workload = Workload("program", source, {})
+    elif callable(source) or is_app(source):
+        ranks_per_node = ranks_per_node or machine.node.ranks
+        size = _default_ranks(machine, ranks_per_node) if ranks is None else ranks
+        job = Job(machine, size, ranks_per_node=ranks_per_node, seed=seed, resizable=ranks is None)
+        workload = _build(source, job, params)
+    else:
+        from pdes.workload.traces import read_trace
+
+        workload = Workload(str(source), read_trace(find_workload(source), params), to_json(params))
+    check_program(workload.program)
+    if ranks is not None and ranks != workload.program.ranks:
+        raise InputError(
+            f"{workload.name} has {workload.program.ranks:,} ranks, not {ranks:,}. "
+            "Leave the number out, or make a trace of that size with `pdes extrapolate`."
+        )
+    return workload
+
+
+def find_workload(source: str | PathLike[str]) -> Path:
+    """The file or folder of an app or a trace."""
+    if not isinstance(source, str | PathLike):
+        raise InputError(
+            f"a workload is a name, a path, a function or a Program, not {source!r:.60}"
+        )
+    path = Path(source).expanduser()
+    # A bare word means the bundled one, whatever folders happen to be in the working directory.
+    found = isinstance(source, str) and (
+        bundled.find("apps", source) or bundled.find("traces", source)
+    )
+    if found:
+        return found
+    if str(source) and path.exists():
+        return path
+    names = bundled.names("apps") + bundled.names("traces")
+    hint = nearest(str(source), names) or f" The bundled ones are {', '.join(names)}."
+    raise InputError(f"there is no app, trace or file called {source}.{hint}")
+
+
+def is_app(source: str | PathLike[str]) -> bool:
+    """Only a name that ends in .py is run as code, so a file passed as a trace never is."""
+    path = find_workload(source)
+    return path.suffix.lower() == ".py" and path.is_file()
+
+
+def describe_app(source: str | PathLike[str] | Build) -> dict[str, Any]:
+    """An app's name, path, summary, description and parameters, ready for JSON."""
+    name, path, build = _open_app(source)
+    with _blame(path):
+        description = summary_and_help(build)[0]
+        return {
+            "name": name,
+            "path": path,
+            "summary": " ".join(description.partition("\n\n")[0].split()),
+            "description": description,
+            "parameters": [parameter.describe() for parameter in parameters_of(build)],
+        }
+
+
+def _build(source: str | PathLike[str] | Build, job: Job, params: dict[str, Any]) -> Workload:
+    name, path, build = _open_app(source)
+    with _blame(path):
+        parameters = parameters_of(build)
+    values = resolve(parameters, params, name)
+    with _blame(path):
+        if inspect.isgenerator(build(job, **values)):
+            raise InputError("an app is a plain function, with no yield")
+        if job.resizable:
+            job.notice(f"The job has {job.ranks:,} ranks by default; --ranks or --nodes sets it.")
+        return Workload(name, job.finish(), to_json(values), job.fidelity)
+
+
+def _open_app(source: str | PathLike[str] | Build) -> tuple[str, str, Build]:
+    """Its name, the file that defines it, and its function."""
+    if callable(source):
+        function = inspect.unwrap(getattr(source, "func", source))
+        code = getattr(function, "__code__", None)
+        return getattr(function, "__name__", "app"), code.co_filename if code else "", source
+    path = find_workload(source).absolute()
+    module = ModuleType(f"pdes_app_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up there
+    sys.path.insert(0, str(path.parent))  # as for a script, so that it can import its neighbours
+    try:
+        with _blame(str(path)):
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
+    finally:
+        sys.path.remove(str(path.parent))
+    if not callable(getattr(module, "build", None)):
+        raise InputError(f"{source} is not an app: it has no function build(job, ...)")
+    return str(source), str(path), module.build
+
+
+@contextmanager
+def _blame(path: str) -> Iterator[None]:
+    """Run an app's code. Its failures name its line, and its prints stay out of the results."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except Exception as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == path]
+        problem = f"{type(error).__name__}: {error}"
+        if isinstance(error, InputError):
+            problem = str(error)
+        elif isinstance(error, SyntaxError) and error.filename == path and error.lineno:
+            lines, problem = [error.lineno], error.msg
+        elif "truth value of an array" in problem:
+            problem = "an `if` cannot choose ranks; use where= or `with job.only(...)`"
+        place = place_text(path, lines[-1]) if lines else Path(path).name
+        raise InputError(f"{place}: {problem}") from error
+
+
+def _default_ranks(machine: Machine, ranks_per_node: int) -> int:
+    """All of a small machine, or else a power of two of its nodes: a job that takes seconds."""
+    if machine.network.shape:
+        nodes = math.prod(machine.network.shape)
+    else:
+        from pdes.network.topology import build_topology
+
+        nodes = build_topology(machine.network, 1).nodes
+    most = max(DEFAULT_RANKS // ranks_per_node, 1)
+    return (nodes if nodes <= most else 1 << most.bit_length() - 1) * ranks_per_node

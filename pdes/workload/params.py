@@ -1,0 +1,174 @@
+"""An app's parameters: read from its signature and docstring, and set from what the user typed."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import numpy as np
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from pdes.errors import InputError
+from pdes.machine import units
+from pdes.machine.messages import nearest
+from pdes.machine.schema import plain_name
+
+Count = Annotated[int, Field(ge=1, le=2**62)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Buffer = Literal["host", "gpu"]
+
+# Each type's name for users, and how its values are shown.
+KNOWN_TYPES: list[tuple[Any, str, Callable[[Any], str]]] = [
+    (units.Bytes, "size", units.format_bytes),
+    (units.Seconds, "time", units.format_seconds),
+    (units.Bandwidth, "bandwidth", units.format_bandwidth),
+    (units.Flops, "flop rate", units.format_flops),
+    (Count, "whole number from 1", str),
+    (Positive, "number above 0", "{:g}".format),
+    (NonNegative, "number from 0", "{:g}".format),
+    (Share, "number from 0 to 1", "{:g}".format),
+    (int, "whole number", str),
+    (float, "number", "{:g}".format),
+    (bool, "true|false", lambda value: str(value).lower()),
+]
+GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: Any  # without its `| None`
+    optional: bool
+    default: Any  # inspect.Parameter.empty if there is none
+    help: str
+
+    @property
+    def required(self) -> bool:
+        return self.default is inspect.Parameter.empty
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        return get_args(self.type) if get_origin(self.type) is Literal else ()
+
+    def describe(self) -> dict[str, Any]:
+        other = "|".join(map(str, self.choices)) or getattr(self.type, "__name__", "value")
+        known = [(noun, show) for kind, noun, show in KNOWN_TYPES if kind == self.type]
+        noun, show = known[0] if known else (other, str)
+        default = None if self.required else self.resolve({})
+        return {
+            "name": self.name,
+            "type": noun,
+            "choices": list(self.choices),
+            "required": self.required,
+            "default": to_json(default),
+            "default_text": "" if default is None else show(default),
+            "help": self.help,
+        }
+
+    def resolve(self, given: Mapping[str, Any]) -> Any:
+        if self.name in given:
+            return self.convert(given[self.name])
+        if self.required:
+            raise InputError(f"the parameter {self.name} has no default; give -p {self.name}=VALUE")
+        # A default may be written with its unit, like anything that the user types.
+        return self.convert(self.default) if isinstance(self.default, str) else self.default
+
+    def convert(self, given: Any) -> Any:
+        value = given.item() if isinstance(given, np.generic) else given
+        value = value.strip() if isinstance(value, str) else value
+        if self.optional and str(value).lower() in ("none", "null", ""):
+            return None
+        if self.choices:
+            return self._choose(value)
+        base = get_args(self.type)[0] if get_origin(self.type) is Annotated else self.type
+        config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
+        try:
+            return TypeAdapter(self.type, config=config).validate_python(_untype(value, base))
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "value_error":
+                problem = str(first["ctx"]["error"])
+            else:
+                wording = first["msg"].removeprefix("Input ").partition(",")[0]
+                wording = wording.replace("valid integer", "whole number").replace("valid ", "")
+                problem = f"{wording.replace('a boolean', 'true or false')}, not {given!r:.60}"
+            raise InputError(f"parameter {self.name}: {problem}") from None
+
+    def _choose(self, value: Any) -> Any:
+        for choice in self.choices:
+            if plain_name(str(choice)) == plain_name(str(value)):
+                return choice
+        names = [str(choice) for choice in self.choices]
+        raise InputError(
+            f"parameter {self.name}: {value!r:.60} is not one of {', '.join(names)}."
+            + nearest(str(value), names)
+        )
+
+
+def _untype(value: Any, base: Any) -> Any:
+    """Read the spellings that pydantic does not: 2e16 or 32,000 for an int, 4,4,8 for a list."""
+    if isinstance(value, str) and get_origin(base) in (list, tuple):
+        return re.split(r"[\s,x]+", value.strip("[]() "))
+    if isinstance(value, str) and base in (int, float) and GROUPED_DIGITS.fullmatch(value):
+        value = value.replace(",", "")
+    if base is int and isinstance(value, str | float):
+        with suppress(InvalidOperation):
+            number = Decimal(str(value))
+            if number.is_finite() and number.adjusted() < 30 and number == int(number):
+                return int(number)
+    return value
+
+
+def to_json(value: Any) -> Any:
+    return to_jsonable_python(value, fallback=str)
+
+
+def summary_and_help(build: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The docstring's text, and the entries of its `Args:` section."""
+    text, _, arguments = (inspect.getdoc(build) or "").partition("Args:\n")
+    entries = re.findall(r"^ {1,4}(\w+): (.*(?:\n {5,}.*)*)", arguments, re.MULTILINE)
+    return text.strip(), {name: " ".join(words.split()) for name, words in entries}
+
+
+def parameters_of(build: Callable[..., Any]) -> list[Parameter]:
+    """Every named argument after the job."""
+    helps = summary_and_help(build)[1]
+    parameters = []
+    for item in list(inspect.signature(build, eval_str=True).parameters.values())[1:]:
+        if item.kind in (item.VAR_POSITIONAL, item.VAR_KEYWORD):
+            continue
+        kind = item.annotation
+        if kind is item.empty:
+            kind = Any if item.default is None or item.default is item.empty else type(item.default)
+        parts = get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
+        if len(parts) == 2 and NoneType in parts:
+            kind = parts[parts[0] is NoneType]
+        optional = NoneType in parts or item.default is None
+        parameters.append(
+            Parameter(item.name, kind, optional, item.default, helps.get(item.name, ""))
+        )
+    return parameters
+
+
+def resolve(parameters: list[Parameter], given: Mapping[str, Any], app: str) -> dict[str, Any]:
+    """A value for every parameter."""
+    names = {plain_name(parameter.name): parameter.name for parameter in parameters}
+    names |= {name: name for name in names.values()}
+    known = [parameter.name for parameter in parameters]
+    chosen = {}
+    for key, value in given.items():
+        name = names.get(key) or names.get(plain_name(str(key)))
+        if name is None:
+            hint = nearest(str(key), known) or f" It has: {', '.join(known) or 'none'}."
+            raise InputError(f"{app} has no parameter {key}.{hint}")
+        if name in chosen:
+            raise InputError(f"the parameter {name} is given twice")
+        chosen[name] = value
+    return {parameter.name: parameter.resolve(chosen) for parameter in parameters}
