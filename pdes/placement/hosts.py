@@ -1,0 +1,67 @@
+"""Host names as schedulers write them, and the text files that list them."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from pdes.errors import InputError
+from pdes.workload.program import MAX_RANKS
+
+MAX_FILE_BYTES = 1 << 30
+# Commas separate hosts too, except inside brackets.
+WORD = re.compile(r"(?:\[[^\[\]]*\]|[^\s,;\"'])+")
+RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
+HOST_NAME = re.compile(r"\w[\w.+-]*")
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that holds more than a comment or empty cells, after its place for messages."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    for number, line in enumerate(text.split("\n"), 1):
+        content = line.partition("#")[0].strip()
+        if WORD.search(content):
+            yield f"{path}, line {number}", content
+
+
+def words(line: str) -> list[str]:
+    return WORD.findall(line)
+
+
+def is_number(word: str) -> bool:
+    return word.isdecimal() and len(word) <= 18
+
+
+def expand(word: str, where: str) -> list[str]:
+    """The hosts of one Slurm expression: cn[08-10,14] is cn08, cn09, cn10 and cn14."""
+    pieces = re.split(r"\[([^\[\]]*)\]", f"[{word}]" if RANGE.fullmatch(word) else word)
+    if not HOST_NAME.fullmatch("0".join(pieces[::2])):
+        raise InputError(f"{where}: {word[:80]!r} is not a host name or a list such as cn[0-7,12]")
+    brackets = [[_span(part, where) for part in inside.split(",")] for inside in pieces[1::2]]
+    if math.prod(sum(len(span) for span, _ in bracket) for bracket in brackets) > MAX_RANKS:
+        raise InputError(f"{where}: {word[:80]} lists more than {MAX_RANKS:,} hosts")
+    choices = [[piece] for piece in pieces]
+    choices[1::2] = [[f"{n:0{width}}" for span, width in spans for n in span] for spans in brackets]
+    return ["".join(parts) for parts in product(*choices)]
+
+
+def _span(text: str, where: str) -> tuple[range, int]:
+    """The numbers of a range, and the width to which they are padded."""
+    match = RANGE.fullmatch(text.replace(" ", ""))
+    if not match or int(match[2] or match[1]) < int(match[1]):
+        raise InputError(f"{where}: {text[:80]!r} is not a number or a rising range such as 0-7")
+    return range(int(match[1]), int(match[2] or match[1]) + 1), len(match[1])
+
+
+def number_in(host: str) -> int | None:
+    """The last number in a host's name, without its domain: 12 for nid00012.example.org."""
+    numbers = re.findall(r"\d{1,18}", host.partition(".")[0])
+    return int(numbers[-1]) if numbers else None

@@ -1,0 +1,77 @@
+"""Which node of its allocation each rank gets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pdes.errors import InputError
+from pdes.machine.messages import nearest
+from pdes.machine.schema import plain_name
+from pdes.placement.allocation import Allocation, Nodes, Source, random_stream
+from pdes.placement.rank_file import read_rank_file
+
+if TYPE_CHECKING:
+    from pdes.model.scenario import Scenario
+
+# Simulates a scenario, and gives its runtime in seconds.
+Judge = Callable[["Scenario"], float]
+
+RULES = ("block", "cyclic", "random", "qtms", "auto")
+DIMENSION_LETTERS = "xyzabcde"
+WITHIN_NODE = "t"
+
+
+def map_onto(scenario: Scenario, allocation: Allocation, source: Source, judge: Judge) -> Scenario:
+    """The scenario with its ranks on the allocation, by a rule or a file."""
+    nodes, rule = allocation.nodes, plain_name(str(source))
+    scenario = placed(scenario, block(scenario, nodes), allocation.notices)
+    if rule == "block":
+        return scenario
+    if rule == "cyclic":
+        return placed(scenario, np.resize(nodes, scenario.program.ranks))
+    if rule == "random":
+        random = random_stream(scenario.seed, "mapping")
+        slots = np.repeat(nodes, scenario.ranks_per_node)
+        return placed(scenario, random.permutation(slots)[: scenario.program.ranks])
+    if os.path.exists(os.path.expanduser(source)):
+        return placed(scenario, read_rank_file(Path(source).expanduser(), scenario, allocation))
+    if rule and set(rule) <= set(DIMENSION_LETTERS + WITHIN_NODE):
+        return placed(scenario, dimension_order(scenario, nodes, rule))
+    raise InputError(
+        f"{str(source)!r} is not a file, a torus order such as zyx or a mapping rule "
+        f"({', '.join(RULES)}).{nearest(rule, RULES)}"
+    )
+
+
+def placed(scenario: Scenario, node_of_rank: Nodes, notices: Iterable[str] = ()) -> Scenario:
+    return replace(
+        scenario,
+        node_of_rank=node_of_rank.astype(scenario.node_of_rank.dtype),
+        notices=[*scenario.notices, *notices],
+    )
+
+
+def block(scenario: Scenario, nodes: Nodes) -> Nodes:
+    """Fill the nodes in order."""
+    return nodes[np.arange(scenario.program.ranks) // scenario.ranks_per_node]
+
+
+def dimension_order(scenario: Scenario, nodes: Nodes, order: str) -> Nodes:
+    """Count through a torus with the first letter fastest. Without a `t`, nodes fill first."""
+    shape = scenario.topology.shape
+    if shape is None:
+        raise InputError(f"mapping {order}: an order of dimensions needs a torus or a mesh")
+    letters = DIMENSION_LETTERS[: len(shape)]
+    full_order = order if WITHIN_NODE in order else WITHIN_NODE + order
+    if len(shape) > len(letters) or sorted(full_order) != sorted(letters + WITHIN_NODE):
+        raise InputError(f"mapping {order}: give each of this network's dimensions {letters} once")
+    slots = np.repeat(nodes, scenario.ranks_per_node)
+    keys = dict(zip(letters, np.unravel_index(slots, shape, order="F"), strict=True))
+    keys[WITHIN_NODE] = np.arange(len(slots)) % scenario.ranks_per_node
+    return slots[np.lexsort([keys[letter] for letter in full_order])][: scenario.program.ranks]
