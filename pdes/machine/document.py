@@ -10,7 +10,7 @@ import yaml
 from pdes.errors import InputError
 
 MAX_FILE_BYTES = 4 * 2**20
-MAX_VALUES = 500_000
+MAX_VALUES = 200_000
 MAX_DEPTH = 32
 
 Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

@@ -124,7 +124,7 @@ def machine_notices(machine: Machine) -> list[str]:
     network, mpi = machine.network, machine.mpi
 
     def is_left_out(cost: str) -> bool:
-        return not any(getattr(part, cost) for part in (mpi, *mpi.protocols))
+        return not any(getattr(part, cost, None) for part in (mpi, *mpi.protocols))
 
     costs = {
         "network.link.latency": not network.link.latency,

@@ -295,7 +295,7 @@ class Choice(Section):
     max_ranks: Count | None = None
     """Of the communicator."""
     power_of_two: bool = False
-    """Only if the number of ranks is one."""
+    """Only if the number of ranks is a power of two."""
     world_only: bool = False
     """Only if all the job's ranks take part."""
     buffer: Buffer | None = None

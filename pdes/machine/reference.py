@@ -1,0 +1,115 @@
+"""Writes the reference of machine keys, and their JSON Schema, from the schema itself.
+
+`python -m pdes.machine.reference docs` refreshes both.
+"""
+
+import ast
+import inspect
+import json
+import sys
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from pdes.machine import schema
+
+EXTENDS = {"type": "string", "description": "A machine to start from: a bundled name or a path."}
+TYPE_WORDS = {"string": "text", "integer": "whole number", "boolean": "true or false"}
+HEADING = """# Machine keys
+
+Every key of a [machine file](machines.md). A cost that is left out is zero, and a limit that is
+left out is absent. `python -m pdes.machine.reference docs` writes this page, and
+[machine.schema.json](machine.schema.json) for editors.
+"""
+
+
+def json_schema() -> dict[str, Any]:
+    whole = schema.Machine.model_json_schema()
+    sections = {**whole["$defs"], "Machine": whole}
+    for section, key, text in _docstrings():
+        sections[section]["properties"][key]["description"] = text
+    for section in sections.values():
+        # A file that extends another may leave out any key.
+        section.pop("required", None)
+        for key in section["properties"].values():
+            key.pop("title", None)
+            if "$ref" in key:
+                key.pop("default", None)
+    whole["properties"] = {"extends": EXTENDS, **whole["properties"]}
+    return whole
+
+
+def _docstrings() -> Iterator[tuple[str, str, str]]:
+    """The text under each key. Pydantic can read it too, but would at every start."""
+    for section in ast.parse(inspect.getsource(schema)).body:
+        if isinstance(section, ast.ClassDef):
+            for statement, following in pairwise(section.body):
+                match statement, following:
+                    case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                        yield section.name, key, text
+
+
+def key_reference() -> str:
+    whole = json_schema()
+    pending, seen = [("", whole)], {"#/$defs/Link"}
+    lines = [HEADING]
+    while pending:
+        path, section = pending.pop(0)
+        lines += [f"## `{path}`" if path else "## Top level", ""]
+        lines += [section["description"], ""] if "description" in section else []
+        lines += ["| Key | Value | Meaning |", "|---|---|---|"]
+        inner = []
+        for name, key in section["properties"].items():
+            lines.append(f"| `{name}` | {_value(key)} | {_meaning(name, key, path)} |")
+            for reference in set(_references(key)) - seen:
+                seen.add(reference)
+                inner.append((f"{path}.{name}".lstrip("."), whole["$defs"][reference[8:]]))
+        pending = inner + pending
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _meaning(name: str, key: dict[str, Any], path: str) -> str:
+    fallback = f"As `mpi.{name}`." if path == "mpi.protocols" else ""
+    default = key.get("default")
+    return key.get("description", fallback) + (
+        f" Default {json.dumps(default)}." if default else ""
+    )
+
+
+def _references(key: Any) -> Iterator[str]:
+    if isinstance(key, dict) and "$ref" in key:
+        yield key["$ref"]
+    elif isinstance(key, dict | list):
+        for part in key.values() if isinstance(key, dict) else key:
+            yield from _references(part)
+
+
+def _value(key: Any) -> str:
+    match key:
+        case {"anyOf": choices}:
+            return ", or ".join(_value(one) for one in choices if one != {"type": "null"})
+        case {"$ref": reference}:
+            return "`bandwidth`, `latency`" if reference.endswith("/Link") else "section"
+        case {"enum": words}:
+            return ", ".join(f"`{word}`" for word in words)
+        case {"format": quantity}:
+            return quantity
+        case {"items": item} | {"prefixItems": [item, *_]}:
+            return f"list ({_value(item)})"
+        case {"additionalProperties": dict(item)}:
+            return f"by name: {_value(item)}"
+    return TYPE_WORDS.get(key["type"], key["type"])
+
+
+def pages() -> dict[str, str]:
+    return {
+        "machine-keys.md": key_reference(),
+        "machine.schema.json": json.dumps(json_schema(), separators=(",", ":")) + "\n",
+    }
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        (Path(sys.argv[1]) / name).write_text(text, encoding="utf-8")
