@@ -29,8 +29,11 @@ _EXPORTS = {
     "Seconds": "pdes.machine.units",
     "Share": "pdes.workload.params",
     "factorings": "pdes.workload.grid",
+    "collective": "pdes.plugins",
     "load_machine": "pdes.machine.load",
+    "routing_rule": "pdes.plugins",
     "simulate": "pdes.api",
+    "topology": "pdes.plugins",
 }
 __all__ = list(_EXPORTS)
 

@@ -1,0 +1,102 @@
+"""Finds a network's routing rule, and holds what the rules of several topologies share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, int64
+from numpy.typing import NDArray
+
+from pdes import plugins
+from pdes.errors import InputError
+from pdes.jit import inline
+from pdes.machine.messages import nearest
+from pdes.machine.schema import Network, plain_name
+from pdes.network.fabric import MAX_CHANNELS, PACKET, Fabric, backlog_ps, has_failed
+from pdes.network.topology import MAX_PORTS, Topology
+
+RULE_ARGUMENTS = (Fabric._numba_type_, int64, from_dtype(PACKET))
+
+
+@dataclass(frozen=True)
+class Routing:
+    """`rule` and `span` are plain functions of (net, here, packet), for `jit.hook` to compile.
+
+    `span` stands for a whole minimal route. It sets the packet's `hops`, its `flight_ps` and the
+    `port` by which it reaches the target, and returns the port by which it leaves the source.
+    """
+
+    name: str
+    rule: Callable[..., int]
+    channels: int
+    options: NDArray[np.float64]
+    span: Callable[..., int]
+
+
+def find_routing(network: Network, topology: Topology) -> Routing:
+    rules: dict[str, plugins.Rule] = {}
+    for kind in (plugins.ANY_TOPOLOGY, topology.family, topology.kind):
+        rules |= plugins.RULES.get(kind, {})
+    name = network.routing or topology.default_routing
+    rule = plugins.look_up(rules, name, f"network.routing for a {topology.kind}:")
+    # Another rule's options are let through, so that one file serves a sweep over rules.
+    known = [*topology.parameters, *(key for other in rules.values() for key in other.options)]
+    for key in network.parameters:
+        if key not in known:
+            raise InputError(f"nothing uses network.parameters.{key}.{nearest(key, known)}")
+    channels = rule.channels(topology) if callable(rule.channels) else rule.channels
+    if channels not in range(1, MAX_CHANNELS + 1):
+        raise InputError(
+            f"{name} routing needs {channels} virtual channels on this network, "
+            f"and a link has from 1 to {MAX_CHANNELS}"
+        )
+    options = [_number(key, network.parameters.get(key, x)) for key, x in rule.options.items()]
+    plugins.check_compiles(rule.function, RULE_ARGUMENTS)
+    span = type(topology).span
+    return Routing(plain_name(name), rule.function, int(channels), np.array(options, float), span)
+
+
+def _number(key: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"network.parameters.{key} should be a number, not {value!r}") from None
+
+
+def divisor(value: int) -> list[int]:
+    """Three words of wiring with which `divide` needs only a multiplication."""
+    shift = MAX_PORTS.bit_length() + value.bit_length()
+    return [value, (1 << shift) // value + 1, shift]
+
+
+@inline
+def divide(number: int, wiring: Any, at: int) -> tuple[int, int]:
+    """Quotient and remainder of a number from 0 to MAX_PORTS, by the `divisor` at `wiring[at]`."""
+    quotient = (number * wiring[at + 1]) >> wiring[at + 2]
+    return quotient, number - quotient * wiring[at]
+
+
+@inline
+def wrapped(number: int, count: int) -> int:
+    """`number % count`, for a number from -count to count - 1."""
+    return number + count if number < 0 else number
+
+
+@inline
+def load_ps(net: Fabric, here: int, port: int) -> float:
+    """A port's backlog, or infinity if it has failed."""
+    return np.inf if has_failed(net, here, port) else backlog_ps(net, here, port)
+
+
+@inline
+def arrive_by_switches(net: Fabric, packet: Any, switch_links: int, global_links: int) -> int:
+    """The end of a `span` on an indirect network."""
+    packet.hops = 2 + switch_links + global_links
+    packet.flight_ps = (
+        2 * net.links[0].latency_ps
+        + switch_links * net.links[1].latency_ps
+        + global_links * net.links[2].latency_ps
+    )
+    packet.port = packet.nic
+    return 0

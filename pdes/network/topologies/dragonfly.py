@@ -1,0 +1,283 @@
+"""Dragonflies: every pair of switches in a group is joined, and so is every pair of groups.
+
+A switch's ports lead to its NICs, then to each switch of its group (its own has no cable), then to
+other groups. A group's global links are dealt round its switches, in order of how far ahead the
+other group is.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pdes.errors import InputError
+from pdes.jit import inline, routine
+from pdes.machine.schema import Network
+from pdes.network.fabric import Fabric, random_below
+from pdes.network.routing import arrive_by_switches, divide, divisor, load_ps, wrapped
+from pdes.network.topology import (
+    GLOBAL_LINK,
+    LINK,
+    SWITCH_LINK,
+    Cabling,
+    Topology,
+    fitted_nodes,
+    required,
+)
+from pdes.plugins import routing_rule, topology
+
+# The words of the wiring. The last three are divisors.
+NODES, NICS, GROUPS, SWITCH_NICS, GROUP_SWITCHES, PAIR_LINKS = 0, 1, 2, 3, 6, 9
+# Values of `packet.via` that are not a switch.
+UNDECIDED, STRAIGHT = -1, -2
+
+
+@inline
+def _attachment(wiring: Any, node: int, nic: int) -> tuple[int, int]:
+    switch, port = divide(node * wiring[NICS] + nic, wiring, SWITCH_NICS)
+    return wiring[NODES] + switch, port
+
+
+@inline
+def _place(wiring: Any, switch: int) -> tuple[int, int]:
+    """A switch's group, and its number there."""
+    return divide(switch - wiring[NODES], wiring, GROUP_SWITCHES)
+
+
+@inline
+def _global_link(wiring: Any, ahead: int, member: int, flow: int) -> int:
+    """Which of its group's global links a switch uses for a flow: its own, if it has any."""
+    links, switches = wiring[PAIR_LINKS], wiring[GROUP_SWITCHES]
+    first = (ahead - 1) * links
+    own = wrapped(member - divide(first, wiring, GROUP_SWITCHES)[1], switches)
+    if own >= links:
+        return first + divide(flow, wiring, PAIR_LINKS)[1]
+    if own + switches < links:
+        own += flow % ((links - own - 1) // switches + 1) * switches
+    return first + own
+
+
+@inline
+def _links_between(wiring: Any, start: int, end: int, flow: int) -> tuple[int, int]:
+    """The local and the global links on the minimal route between two switches."""
+    group, member = _place(wiring, start)
+    end_group, end_member = _place(wiring, end)
+    if group == end_group:
+        return int(start != end), 0
+    ahead = wrapped(end_group - group, wiring[GROUPS])
+    link = _global_link(wiring, ahead, member, flow)
+    far_link = link + (wiring[GROUPS] - 2 * ahead) * wiring[PAIR_LINKS]
+    leaves_from = divide(link, wiring, GROUP_SWITCHES)[1]
+    lands_on = divide(far_link, wiring, GROUP_SWITCHES)[1]
+    return int(leaves_from != member) + int(lands_on != end_member), 1
+
+
+@inline
+def group_of(net: Fabric, switch: int) -> int:
+    return _place(net.wiring, switch)[0]
+
+
+@inline
+def last_hop(net: Fabric, packet: Any) -> tuple[int, int]:
+    """The switch that the packet's target is on, and the port that leads to it."""
+    return _attachment(net.wiring, packet.target, packet.nic)
+
+
+@inline
+def port_towards(net: Fabric, here: int, switch: int, packet: Any) -> int:
+    """The first port of the minimal route to another switch."""
+    wiring = net.wiring
+    group, member = _place(wiring, here)
+    end_group, next_member = _place(wiring, switch)
+    if group != end_group:
+        ahead = wrapped(end_group - group, wiring[GROUPS])
+        link = _global_link(wiring, ahead, member, packet.target + packet.nic)
+        global_port, next_member = divide(link, wiring, GROUP_SWITCHES)
+        if next_member == member:
+            return wiring[SWITCH_NICS] + wiring[GROUP_SWITCHES] + global_port
+    return wiring[SWITCH_NICS] + next_member
+
+
+@inline
+def hops_between(net: Fabric, start: int, end: int, packet: Any) -> int:
+    local, between_groups = _links_between(net.wiring, start, end, packet.target + packet.nic)
+    return local + between_groups
+
+
+@inline
+def random_switch(net: Fabric, here: int, last: int, packet: Any) -> int:
+    """Any switch but this one: in its group, if the packet has no need to leave that."""
+    group, member = _place(net.wiring, here)
+    first, count = here - member, net.wiring[GROUP_SWITCHES]
+    if group != group_of(net, last):
+        first, count = net.wiring[NODES], count * net.wiring[GROUPS]
+    switch = first + random_below(net, here, packet, count - 1, 0)
+    return switch + (switch >= here)
+
+
+@inline
+def _follow_via(net: Fabric, here: int, last: int, packet: Any) -> int:
+    """Each leg has two channels, the second for the group in which it ends."""
+    if packet.via == here:
+        packet.via = STRAIGHT
+    goal = last if packet.via == STRAIGHT else packet.via
+    packet.channel = 2 * (packet.via == STRAIGHT) + (group_of(net, here) == group_of(net, goal))
+    return port_towards(net, here, goal, packet)
+
+
+@routing_rule("minimal", "dragonfly", channels=2)
+def minimal(net: Fabric, here: int, packet: Any) -> int:
+    last, exit_port = last_hop(net, packet)
+    packet.channel = group_of(net, here) == group_of(net, last)
+    return exit_port if here == last else port_towards(net, here, last, packet)
+
+
+@routing_rule("valiant", "dragonfly", channels=4)
+def valiant(net: Fabric, here: int, packet: Any) -> int:
+    """Go by way of a random switch, which turns any traffic into uniform traffic."""
+    last, exit_port = last_hop(net, packet)
+    if here == last:
+        return exit_port
+    if packet.via == UNDECIDED:
+        packet.via = random_switch(net, here, last, packet)
+    return _follow_via(net, here, last, packet)
+
+
+@routing_rule("ugal", "dragonfly", channels=4, options={"bias_ns": 0.0})
+def ugal(net: Fabric, here: int, packet: Any) -> int:
+    """At the first switch, take Valiant's route if its backlog times its hops is the smaller."""
+    last, exit_port = last_hop(net, packet)
+    if here == last:
+        return exit_port
+    if packet.via == UNDECIDED:
+        packet.via = STRAIGHT
+        straight_ps = load_ps(net, here, port_towards(net, here, last, packet))
+        if straight_ps > 0:
+            straight_ps *= hops_between(net, here, last, packet)
+            via = random_switch(net, here, last, packet)
+            hops = hops_between(net, here, via, packet) + hops_between(net, via, last, packet)
+            detour_ps = hops * load_ps(net, here, port_towards(net, here, via, packet))
+            if detour_ps + 1000 * net.options[0] < straight_ps:
+                packet.via = via
+    return _follow_via(net, here, last, packet)
+
+
+def span(net: Fabric, here: int, packet: Any) -> int:
+    start, end = _attachment(net.wiring, here, packet.nic)[0], last_hop(net, packet)[0]
+    local, between_groups = _links_between(net.wiring, start, end, packet.target + packet.nic)
+    return arrive_by_switches(net, packet, local, between_groups)
+
+
+@routine
+def _count_hops(wiring: Any, sources: Any, targets: Any, hops: Any) -> None:
+    for index, (source, target) in enumerate(zip(sources, targets)):  # noqa: B905
+        start, end = _attachment(wiring, source, 0)[0], _attachment(wiring, target, 0)[0]
+        local, between_groups = _links_between(wiring, start, end, target)
+        hops[index] = 0 if source == target else 2 + local + between_groups
+
+
+@dataclass(kw_only=True, eq=False)
+class Dragonfly(Topology):
+    groups: int
+    switches_per_group: int
+    nics_per_switch: int
+    links_between_groups: int
+
+    family = "dragonfly"
+    default_routing = "ugal"
+    span = span
+
+    def hops(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.int64]:
+        ends = np.array(np.broadcast_arrays(a, b), np.int64)
+        hops = np.empty(ends.shape[1:], np.int64)
+        _count_hops(self.wiring, *ends.reshape(2, -1), hops.reshape(-1))
+        return hops
+
+    def anchors(self) -> NDArray[np.int64]:
+        first_nics = np.arange(self.vertices - self.nodes) * self.nics_per_switch
+        return np.minimum(first_nics // self.nics, self.nodes - 1)
+
+    def switch_rows(self) -> NDArray[np.int64]:
+        return np.arange(self.nodes, self.vertices + 1, self.switches_per_group)
+
+    def diameter(self) -> int:
+        """The longest minimal route. Every group is wired alike, so the first stands for all."""
+        group_nics = self.switches_per_group * self.nics_per_switch
+        step = max(self.nics_per_switch // self.nics, 1)
+        sources = range(0, min(math.ceil(group_nics / self.nics), self.nodes), step)
+        return max(int(self.hops(source, np.arange(self.nodes)).max()) for source in sources)
+
+    def bisection(self) -> tuple[float, bool]:
+        if self.nodes == 1:
+            return 0.0, True
+        injection = self.nodes // 2 * self.nics * self.bandwidths[LINK]
+        switches = self.switches_per_group
+        cuts = [injection]
+        if self.groups > 1:
+            cables = self.groups**2 // 4 * self.links_between_groups
+            cuts.append(cables * self.bandwidths[GLOBAL_LINK])
+        elif switches > 1:
+            cuts.append(switches**2 // 4 * self.bandwidths[SWITCH_LINK])
+        return min(cuts), False
+
+
+@topology("dragonfly")
+def dragonfly(network: Network) -> Dragonfly:
+    keys = ("groups", "switches_per_group", "nics_per_switch", "links_between_groups")
+    sizes = _from_radix(network) if network.radix else required(network, *keys)
+    groups, switches, switch_nics, links = sizes
+    nics = network.nic.count
+    nodes = fitted_nodes(network, groups * switches * switch_nics // nics)
+    first_global = switch_nics + switches
+    ports = first_global + math.ceil((groups - 1) * links / switches)
+    cabling = Cabling((nodes, nics), (groups * switches, ports))
+
+    node, nic = np.ogrid[:nodes, :nics]
+    switch, port = np.divmod(node * nics + nic, switch_nics)
+    cabling.join((node, nic), (nodes + switch, port), LINK)
+
+    def first_switch(group: Any) -> Any:
+        return nodes + group % groups * switches
+
+    group = np.arange(groups)[:, None]
+    one, other = np.triu_indices(switches, 1)
+    first = first_switch(group)
+    cabling.join(
+        (first + one, switch_nics + other), (first + other, switch_nics + one), SWITCH_LINK
+    )
+
+    link = np.arange((groups - 1) * links)
+    ahead = link // links + 1
+    port, member = np.divmod(link, switches)
+    far_port, far_member = np.divmod(link + (groups - 2 * ahead) * links, switches)
+    far_end = (first_switch(group + ahead) + far_member, first_global + far_port)
+    cabling.join((first + member, first_global + port), far_end, GLOBAL_LINK)
+
+    wiring = [nodes, nics, groups, *divisor(switch_nics), *divisor(switches), *divisor(links)]
+    described = dict(zip(keys, sizes, strict=True))
+    result = Dragonfly(
+        nodes=nodes, nics=nics, wiring=np.array(wiring, np.int64), **described, **cabling.tables()
+    )
+    if network.radix:
+        listed = ", ".join(f"{key}: {size}" for key, size in described.items())
+        result.notices.append(f"The dragonfly is built with {listed}.")
+    return result
+
+
+def _from_radix(network: Network) -> list[int]:
+    """The balanced design: a quarter of the ports for NICs, half local, and the rest global."""
+    nodes, radix = required(network, "nodes", "radix")
+    endpoints = nodes * network.nic.count
+    switch_nics = max((radix + 1) // 4, 1)
+    switches = min(2 * switch_nics, math.ceil(endpoints / switch_nics))
+    groups = math.ceil(endpoints / (switches * switch_nics))
+    if groups == 1:
+        return [1, switches, switch_nics, 1]
+    spare_ports = radix - switch_nics - (switches - 1)
+    wanted = switches * switch_nics / (network.taper or 1.0)
+    links = min(max(round(wanted / (groups - 1)), 1), switches * spare_ports // (groups - 1))
+    if links < 1:
+        raise InputError(f"network.radix {radix} is too small for a dragonfly of {nodes:,} nodes")
+    return [groups, switches, switch_nics, links]

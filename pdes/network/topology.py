@@ -1,0 +1,174 @@
+"""A network's wiring: its vertices, their ports and the cables between them."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pdes import plugins
+from pdes.errors import InputError
+from pdes.machine.schema import Network, plain_name
+
+LINK, SWITCH_LINK, GLOBAL_LINK = range(3)
+MAX_NODES = 1 << 24
+MAX_PORTS = 1 << 27
+
+
+@dataclass(kw_only=True, eq=False)
+class Topology:
+    """Vertices are numbered nodes first, then switches. Each kind of network is a subclass."""
+
+    nodes: int
+    nics: int
+    # Vertex v has ports port_start[v]:port_start[v + 1].
+    port_start: NDArray[np.int32]
+    # The port at the other end of each port's cable, or -1.
+    peer_port: NDArray[np.int32]
+    link_class: NDArray[np.uint8]
+    # What this kind's routing rules read, as `net.wiring`.
+    wiring: NDArray[np.int64]
+    shape: tuple[int, ...] | None = None
+    notices: list[str] = field(default_factory=list)
+
+    # These three are filled in by `build_topology`.
+    kind: str = ""
+    bandwidths: tuple[float, ...] = ()  # of each link class
+    parameters: tuple[str, ...] = ()  # the keys of network.parameters that it takes
+
+    # Whose routing rules it can use.
+    family: ClassVar[str]
+    default_routing: ClassVar[str]
+    # Whether nodes forward packets.
+    direct: ClassVar[bool] = False
+    # The hook for `analytic` fidelity; see `Routing`.
+    span: ClassVar[Callable[..., int]]
+
+    @property
+    def vertices(self) -> int:
+        return len(self.port_start) - 1
+
+    def hops(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.int64]:
+        """Links on the minimal route from the first NIC of each node a to that of node b."""
+        raise NotImplementedError
+
+    def anchors(self) -> NDArray[np.int64]:
+        """For each switch, a node near it."""
+        return np.zeros(0, np.int64)
+
+    def diameter(self) -> int:
+        raise NotImplementedError
+
+    def bisection(self) -> tuple[float, bool]:
+        """Bytes a second, one way, between two halves of the nodes; and whether that is exact."""
+        raise NotImplementedError
+
+    def switch_count(self) -> int:
+        return self.vertices - self.nodes
+
+    def summary(self) -> dict[str, Any]:
+        """The bisection bandwidth is None if it is unlimited."""
+        bandwidth, is_exact = self.bisection()
+        return {
+            "nodes": self.nodes,
+            "switches": self.switch_count(),
+            "cables": int(np.count_nonzero(self.peer_port >= 0)) // 2,
+            "diameter": self.diameter(),
+            "bisection_bandwidth": float(bandwidth) if np.isfinite(bandwidth) else None,
+            "bisection_is_estimate": not is_exact,
+        }
+
+    def switch_rows(self) -> NDArray[np.int64]:
+        """The first vertex of each level or group, by which switches are named; then the end."""
+        return np.array([self.vertices])
+
+    def vertex_name(self, vertex: int) -> str:
+        if vertex < self.nodes:
+            return f"node {vertex}"
+        rows = self.switch_rows()
+        row = np.searchsorted(rows, vertex, "right") - 1
+        return f"switch {row}.{vertex - rows[row]}"
+
+    def find_vertex(self, name: str) -> int:
+        text, rows = str(name).strip().lower(), self.switch_rows()
+        node = re.fullmatch(r"(?:node)?[ _-]?(\d{1,9})", text)
+        if node and int(node[1]) < self.nodes:
+            return int(node[1])
+        if switch := re.fullmatch(r"switch[ _-]?(\d{1,9})\.(\d{1,9})", text):
+            row, index = int(switch[1]), int(switch[2])
+            if row + 1 < len(rows) and rows[row] + index < rows[row + 1]:
+                return int(rows[row]) + index
+        ranges = [(0, self.nodes), (self.nodes, self.vertices)]
+        known = [f"{self.vertex_name(a)} to {self.vertex_name(b - 1)}" for a, b in ranges if a < b]
+        raise InputError(f"the network has no {name!r}: it has {' and '.join(known)}")
+
+
+class Cabling:
+    """Port tables under construction."""
+
+    def __init__(self, *runs: tuple[Any, Any]) -> None:
+        """Each run is a number of vertices and the ports that each has. The nodes come first."""
+        check_size(runs[0][0], sum(count * ports for count, ports in runs))
+        vertex_counts, port_counts = zip(*runs, strict=True)
+        self.port_start = np.zeros(sum(vertex_counts) + 1, np.int32)
+        np.cumsum(np.repeat(port_counts, vertex_counts), out=self.port_start[1:])
+        self.peer_port = np.full(self.port_start[-1], -1, np.int32)
+        self.link_class = np.zeros(self.port_start[-1], np.uint8)
+
+    def join(self, one: tuple[Any, Any], other: tuple[Any, Any], link_class: Any) -> None:
+        """Lay cables between two arrays of ends, each given as (vertices, their ports)."""
+        a, b = (self.port_start[vertices] + ports for vertices, ports in (one, other))
+        a, b = np.broadcast_arrays(a, b)
+        self.peer_port[a], self.peer_port[b] = b, a
+        self.link_class[a] = self.link_class[b] = link_class
+
+    def tables(self) -> dict[str, Any]:
+        return vars(self)
+
+
+def check_size(nodes: int, ports: int) -> None:
+    for count, limit, what in ((nodes, MAX_NODES, "nodes"), (ports, MAX_PORTS, "ports")):
+        if count > limit:
+            raise InputError(f"the network has {count:,} {what}, and the limit is {limit:,}")
+
+
+def required(network: Network, *keys: str) -> list[Any]:
+    if missing := [f"network.{key}" for key in keys if not getattr(network, key)]:
+        raise InputError(f"a {network.topology} network needs {' and '.join(missing)}")
+    return [getattr(network, key) for key in keys]
+
+
+def fitted_nodes(network: Network, capacity: int) -> int:
+    if capacity < (network.nodes or 1):
+        raise InputError(
+            f"the {network.topology} has room for {capacity:,} nodes with {network.nic.count} "
+            f"NICs each, which is fewer than {network.nodes or 1:,}"
+        )
+    return network.nodes or capacity
+
+
+def build_topology(network: Network, nodes_needed: int | None = None) -> Topology:
+    """The whole network, or the smallest of its partitions that has `nodes_needed` nodes."""
+    built_in = import_module("pdes.network.topologies")
+    build = plugins.look_up(plugins.TOPOLOGIES, network.topology, "network.topology")
+    offered = {**network.parameters, "network": network, "nodes_needed": nodes_needed}
+    names = list(inspect.signature(build).parameters)
+    arguments = {name: offered[name] for name in names if name in offered}
+    if plugins.is_built_in(build):
+        topology = build(**arguments)
+    else:
+        with plugins.blaming(build.__code__.co_filename, build.__code__.co_firstlineno):
+            topology = build(**arguments)
+            if not isinstance(topology, Topology):
+                topology = built_in.graph.from_links(topology, network)
+    topology.kind = plain_name(network.topology)
+    topology.parameters = tuple(name for name in names if name not in ("network", "nodes_needed"))
+    bandwidth = np.inf
+    for link in (network.link, network.switch_link, network.global_link):
+        bandwidth = (link and link.bandwidth) or bandwidth
+        topology.bandwidths += (bandwidth,)
+    return topology

@@ -1,0 +1,177 @@
+"""Topologies, routing rules and collective algorithms by name, built in or from a user's file."""
+
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from pdes.errors import InputError
+from pdes.machine.messages import nearest
+from pdes.machine.schema import plain_name
+from pdes.workload.program import Collective
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+ANY_TOPOLOGY = "*"
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., int]
+    channels: int | Callable[[Any], int]
+    options: Mapping[str, float]
+
+
+TOPOLOGIES: dict[str, Callable[..., Any]] = {}
+RULES: dict[str, dict[str, Rule]] = {}
+ALGORITHMS: dict[Collective, dict[str, Callable[..., bool]]] = {kind: {} for kind in Collective}
+_last_loaded: list[tuple[Path, bytes]] = []
+
+
+def topology(name: str) -> Callable[[Function], Function]:
+    """Register a function that returns a network's links, or a whole `Topology`.
+
+    A link is a pair of ends: a number is a node and a string is a switch. The function's arguments
+    come from `network.parameters`, except any called `network` or `nodes_needed`.
+    """
+    return _registering(TOPOLOGIES, name, lambda function: function)
+
+
+def routing_rule(
+    name: str,
+    topology: str = ANY_TOPOLOGY,
+    *,
+    channels: int | Callable[[Any], int] = 1,
+    options: Mapping[str, float] | None = None,
+) -> Callable[[Function], Function]:
+    """Register `rule(net, here, packet) -> port`, which `pdes.network.fabric` describes.
+
+    `channels` counts its virtual channels, and may be a function of the topology. `options` names
+    the numbers in `net.options`, with defaults that `network.parameters` can change.
+    """
+    rules = RULES.setdefault(plain_name(topology), {})
+    return _registering(rules, name, lambda function: Rule(function, channels, options or {}))
+
+
+def collective(kind: str, name: str) -> Callable[[Function], Function]:
+    """Register `algorithm(call, step) -> bool`, which `pdes.mpi.step` describes."""
+    return _registering(ALGORITHMS[collective_kind(kind)], name, lambda function: function)
+
+
+def collective_kind(name: str) -> Collective:
+    kinds = {plain_name(kind.name): kind for kind in Collective}
+    return look_up(kinds, name, "collective")
+
+
+def look_up(entries: Mapping[str, Any], name: str, what: str) -> Any:
+    if not isinstance(name, str) or plain_name(name) not in entries:
+        raise InputError(
+            f"unknown {what} {name!r}.{nearest(str(name), entries)} "
+            f"The choices are {', '.join(entries)}"
+        )
+    return entries[plain_name(name)]
+
+
+def is_built_in(function: Callable[..., Any]) -> bool:
+    return function.__module__.startswith("pdes.")
+
+
+def _registering(
+    entries: dict[str, Any], name: str, entry_for: Callable[[Any], Any]
+) -> Callable[[Function], Function]:
+    if not isinstance(name, str):
+        raise InputError('the decorator needs a name, such as ("mine")')
+
+    def register(function: Function) -> Function:
+        plain = getattr(function, "py_func", function)
+        if not is_built_in(plain):
+            import_module("pdes.network.topologies")
+            import_module("pdes.mpi.algorithms")
+            # Replacing one would change every later run in this process.
+            taken = entries.get(plain_name(name))
+            if taken and is_built_in(getattr(taken, "function", taken)):
+                raise InputError(f"{name} is built in: choose another name")
+        entries[plain_name(name)] = entry_for(plain)
+        return function
+
+    return register
+
+
+def load_plugins(paths: Iterable[str | os.PathLike[str]]) -> None:
+    """Run plug-in files, unless they are the ones last run and have not changed."""
+    files = [(Path(path).expanduser().absolute(), _source(path)) for path in paths]
+    if not files or files == _last_loaded:
+        return
+    _last_loaded.clear()
+    for path, source in files:
+        module = ModuleType(f"pdes_plugin_{path.stem}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module
+        with blaming(str(path)):
+            exec(compile(source, path, "exec"), vars(module))
+    _last_loaded.extend(files)
+
+
+def _source(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the plug-in {path}: {error.strerror}") from None
+
+
+@contextmanager
+def blaming(file: str, line: int | None = None) -> Iterator[None]:
+    """Turn what a user's code raises into a message with the last line of `file` that ran."""
+    try:
+        yield
+    except Exception as error:
+        for frame in traceback.extract_tb(error.__traceback__):
+            line = frame.lineno if frame.filename == file else line
+        problem = str(error)
+        if isinstance(error, SyntaxError) and error.filename == file:
+            line, problem = error.lineno, error.msg
+        if not isinstance(error, InputError):
+            problem = f"{type(error).__name__}: {problem}"
+        raise InputError(f"{file}{f', line {line}' if line else ''}: {problem}") from None
+
+
+def check_compiles(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> None:
+    """Compile a user's hook now, so that a mistake in it is reported with its line."""
+    from pdes.jit import hook
+
+    if is_built_in(function):
+        return
+    code = function.__code__
+    place = f"{code.co_filename}, line {code.co_firstlineno}"
+    if code.co_argcount != len(argument_types):
+        raise InputError(f"{place}: {code.co_name} should take {len(argument_types)} arguments")
+    try:
+        hook(function, argument_types)
+    except Exception as error:  # Numba raises several unrelated classes
+        text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+        # The first mention is the innermost: a helper's own line comes before the call to it.
+        file_name = re.escape(Path(code.co_filename).name)
+        if found := re.search(rf'{file_name}(?:", line | \()(\d+)', text):
+            place = f"{code.co_filename}, line {found[1]}"
+        raise InputError(f"{place}: cannot compile {code.co_name}: {_cause(text)}") from None
+
+
+def _cause(text: str) -> str:
+    """The one useful line of Numba's report, in a plug-in author's terms."""
+    lines = [line.strip() for line in text.splitlines()]
+    cause, *rest = [line for line in lines if line and not line.startswith("Failed in")] or [""]
+    if found := re.match(r"Untyped global name '(\w+)'.*'function'", cause):
+        return f"mark {found[1]} with @pdes.toolkit.inline"
+    if "NRT" in cause:
+        return "it cannot make lists, arrays or strings"
+    if cause.startswith("No conversion from"):
+        return "every path through it should return a whole number, or True or False"
+    if cause.startswith("No implementation"):
+        cause = "no such operation: " + rest[0].removeprefix(">>> ")
+    return re.sub(r"(unaligned )?Record\(.*?;\d+;(True|False)\)", "packet", cause)
