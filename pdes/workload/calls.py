@@ -10,7 +10,7 @@ from pdes.errors import InputError
 from pdes.workload.builder import LARGEST, Builder, Request
 from pdes.workload.messages import Messages, store_lists
 from pdes.workload.program import COLLECTIVE, LIST, NOBODY, WORLD, Collective
-from pdes.workload.tables import Integers, fingerprint
+from pdes.workload.tables import Integers
 
 UNEVEN_KINDS = (
     Collective.GATHER,
@@ -126,7 +126,7 @@ class Collectives(Builder):
     ) -> tuple[Comm, NDArray[np.bool_]]:
         """The communicators of a call, and the ranks that make it."""
         if comm is None and active is not None:
-            if (key := fingerprint(active)) not in self._subsets:
+            if (key := np.packbits(active).tobytes()) not in self._subsets:
                 self._subsets[key] = self.split(np.where(active, 0, -1))
             comm = self._subsets[key]
         comm = comm or self.world

@@ -1,6 +1,5 @@
 """Collects rows, columns, lists and communicators, and joins them into a `Program`."""
 
-import hashlib
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,10 +42,6 @@ def _caller() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def fingerprint(array: NDArray[Any]) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(array).data).digest()
-
-
 def _starts(lengths: list[Integers]) -> NDArray[np.int64]:
     return np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int64)
 
@@ -58,7 +53,9 @@ class Tables:
         self.ranks = ranks
         self.rows: list[dict[str, Any]] = []
         self._places: list[tuple[str, int]] = []
-        self._columns: dict[bytes, tuple[int, Integers]] = {}
+        self._columns: dict[int, tuple[int, Integers]] = {}
+        # A column's hash is its product with these: several times quicker than hashing its bytes.
+        self._weights = (np.arange(1, ranks + 1) * 0x5851F42D4C957F2D >> 17) ** 3
         self._list_lengths: list[Integers] = []
         self._list_entries: list[tuple[Integers, Integers | None]] = []
         self._comm_lengths: list[Integers] = [np.array([ranks])]
@@ -84,9 +81,12 @@ class Tables:
 
     def _column(self, values: Integers) -> int:
         """Where a column starts. Identical columns are stored once."""
-        copy = values.astype(np.int64)
-        offset = len(self._columns) * self.ranks
-        return self._columns.setdefault(fingerprint(copy), (offset, copy))[0]
+        key = int(values @ self._weights)
+        while key in self._columns and not np.array_equal(self._columns[key][1], values):
+            key += 1
+        if key not in self._columns:
+            self._columns[key] = (len(self._columns) * self.ranks, values.astype(np.int64))
+        return self._columns[key][0]
 
     def add_lists(self, lengths: Integers, peers: Integers, sizes: Integers | None) -> int:
         """Store consecutive lists and return the first one's number."""

@@ -1,0 +1,299 @@
+"""Structure: icl-utk-edu/heffte, src/heffte_{plan_logic,reshape3d}.cpp; and, for `volumetric`,
+IBM/BlueMatter, BlueMatterDocs/europar07/method.tex.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+import pdes
+
+POINT_BYTES = 16
+BUFFERS = 4  # input, output, and one each to pack into and receive into
+X, Y, Z = range(3)
+
+Exchange = Literal["alltoallv", "alltoall", "p2p", "pipelined"]
+
+
+def build(
+    job: pdes.Job,
+    *,
+    n: pdes.Count = 256,
+    decomposition: Literal["pencil", "slab", "volumetric"] = "pencil",
+    exchange: Exchange = "alltoallv",
+    layout: Literal["bricks", "pencils"] = "bricks",
+    fft_ranks: pdes.Count | None = None,
+    grid: tuple[pdes.Count, pdes.Count, pdes.Count] | None = None,
+    efficiency: pdes.Positive = 0.1,
+    device: pdes.Device = "auto",
+) -> None:
+    """One forward 3-D FFT of double complex data, as in heFFTe or IBM's volumetric transform.
+
+    Args:
+        n: Points along each edge.
+        decomposition: heFFTe's pencils or slabs, or IBM's transform for Blue Gene/L.
+        exchange: How the data is reshaped.
+        layout: How pencil and slab transforms find their input and leave their output.
+        fft_ranks: Transform on this many of the ranks that hold the data. By default, on all.
+        grid: The grid of bricks, such as 8x32x16. By default the torus for volumetric, and
+            otherwise that of least surface.
+        efficiency: Share of the peak flop rate that 1-D FFTs reach. The default is an estimate.
+        device: Where the data is.
+    """
+    job.run_on(device)
+    workers = fft_ranks or job.ranks
+    if workers > job.ranks:
+        raise pdes.InputError(f"fft_ranks={workers} is more than the job's {job.ranks} ranks")
+    if grid and math.prod(grid) != job.ranks:
+        raise pdes.InputError(f"a grid of {grid} does not hold exactly {job.ranks:,} ranks")
+    if not 2 <= n <= 2**16:
+        raise pdes.InputError(f"n must be from 2 to {2**16:,}, not {n:,}")
+    if decomposition == "volumetric":
+        torus = job.torus if job.torus and len(job.torus) == 3 else None
+        data, stages = plan_volumetric(job.grid(grid or torus or 3), n, workers)
+    else:
+        data, stages = plan_heffte(n, job.ranks, workers, grid, decomposition, layout)
+
+    pieces, layouts = 0, [data] + [stage for stage, _ in stages]
+    for old, new in zip(layouts, layouts[1:], strict=False):
+        pieces += count_overlaps(old, new)
+    job.check_message_count(pieces)
+
+    held = data.points(job.ranks)
+    for number, (stage, axes) in enumerate(stages, 1):
+        stage = deal(data, stage, workers) if stage.owners is None else stage
+        with job.phase(f"reshape {number}"):
+            reshape(job, data, stage, exchange)
+        data, points = stage, stage.points(job.ranks)
+        held = np.maximum(held, points)
+        with job.phase("1-D FFTs"), job.repeat(axes):
+            job.compute(
+                flops=5 * points * math.log2(n) / efficiency, bytes=2 * POINT_BYTES * points
+            )
+    if decomposition != "volumetric":
+        with job.phase("scale"):
+            job.compute(bytes=2 * POINT_BYTES * data.points(job.ranks))
+
+    job.merit(5 * n**3 * math.log2(n**3), "flop/s")
+    job.memory(BUFFERS * POINT_BYTES * held)
+    job.notice(f"fft assumes that 1-D FFTs reach {efficiency:.1%} of peak (-p efficiency).")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A grid of boxes, numbered with x fastest, and the rank that holds each."""
+
+    cuts: list[np.ndarray]  # along each axis, from 0 to n
+    owners: np.ndarray | None = None
+
+    @property
+    def shape(self) -> list[int]:
+        return [len(cuts) - 1 for cuts in self.cuts]
+
+    def per_rank(self, of_box: np.ndarray, ranks: int, otherwise: int = 0) -> np.ndarray:
+        values = np.full(ranks, otherwise)
+        values[self.owners] = of_box
+        return values
+
+    def points(self, ranks: int) -> np.ndarray:
+        return self.per_rank(combine(np.multiply, [np.diff(cuts) for cuts in self.cuts]), ranks)
+
+    def box_numbers(self, indices: list[np.ndarray]) -> np.ndarray:
+        """The boxes at every combination of the indices along each axis."""
+        return flat_index(indices, self.shape)
+
+    def in_rank_order(self) -> "Layout":
+        return replace(self, owners=np.arange(math.prod(self.shape), dtype=np.int32))
+
+
+Stages = list[tuple[Layout, int]]  # each layout in turn, and how many axes are transformed in it
+
+
+def combine(operation: np.ufunc, along: list[np.ndarray]) -> np.ndarray:
+    """An operation on every combination of values along x, y and z, with x fastest."""
+    return operation.outer(operation.outer(along[Z], along[Y]), along[X]).ravel()
+
+
+def flat_index(indices: list[np.ndarray], shape: list[int]) -> np.ndarray:
+    strides = (1, shape[X], shape[X] * shape[Y])
+    scaled = [
+        (index * stride).astype(np.int32) for index, stride in zip(indices, strides, strict=True)
+    ]
+    return combine(np.add, scaled)
+
+
+def split(n: int, shape: tuple[int, ...] | list[int]) -> Layout:
+    """The first boxes along an axis take the points left over. None is empty."""
+    indices = [(np.arange(min(parts, n) + 1), min(parts, n)) for parts in shape]
+    return Layout([i * (n // parts) + np.minimum(i, n % parts) for i, parts in indices])
+
+
+def overlaps(old: Layout, new: Layout) -> tuple[list[np.ndarray], ...]:
+    """Along each axis, the pieces that both sets of cuts leave: old box, new box and length."""
+    pieces = []
+    for before, after in zip(old.cuts, new.cuts, strict=True):
+        cuts = np.union1d(before, after)
+        boxes = [np.searchsorted(side, cuts[:-1], "right") - 1 for side in (before, after)]
+        pieces.append((*boxes, np.diff(cuts)))
+    return tuple(map(list, zip(*pieces, strict=True)))
+
+
+def count_overlaps(old: Layout, new: Layout) -> int:
+    return math.prod(map(len, overlaps(old, new)[2]))
+
+
+def plan_heffte(
+    n: int, ranks: int, workers: int, grid: tuple[int, ...] | None, decomposition: str, layout: str
+) -> tuple[Layout, Stages]:
+    def pencils(axis: int, count: int, previous: Layout | None = None) -> Layout:
+        p, q = min(pdes.factorings(count, 2), key=sum)
+        choices = [split(n, [*pair[:axis], 1, *pair[axis:]]) for pair in ((p, q), (q, p))]
+        return min(choices, key=lambda new: count_overlaps(previous, new) if previous else 0)
+
+    bricks = split(n, grid or min(pdes.factorings(ranks, 3), key=sum))
+    start = (bricks if layout == "bricks" else pencils(X, ranks)).in_rank_order()
+    if decomposition == "slab":
+        stages = [(split(n, (1, 1, workers)), 2)]
+    else:
+        stages = [(pencils(X, workers, start), 1)]
+        stages.append((pencils(Y, workers, stages[-1][0]), 1))
+    stages.append((pencils(Z, workers, stages[-1][0]), 1))
+    if layout == "bricks":
+        stages.append((start, 0))
+    elif workers < ranks:
+        stages.append((pencils(Z, ranks).in_rank_order(), 0))
+    return start, stages
+
+
+def deal(old: Layout, new: Layout, workers: int) -> Layout:
+    """In rank order, each rank takes the free box that overlaps its old one most."""
+    before, after, lengths = overlaps(old, new)
+    reach = []  # by axis and old box: the first new box that it meets, and the pieces' lengths
+    for axis in range(3):
+        starts = np.searchsorted(before[axis], np.arange(old.shape[axis]))
+        parts = np.split(lengths[axis], starts[1:])
+        reach.append(list(zip(after[axis][starts].tolist(), parts, strict=True)))
+    free = np.ones(new.shape[::-1], bool)
+    numbers = np.arange(free.size).reshape(free.shape)
+    owners, lowest_free = np.empty(free.size, np.int32), 0
+    box_of_rank = old.per_rank(np.arange(len(old.owners)), max(workers, old.owners.max() + 1), -1)
+    for rank, box in enumerate(box_of_rank[: free.size].tolist()):
+        choice = -1
+        if box >= 0:
+            z, y, x = np.unravel_index(box, old.shape[::-1])
+            (x0, dx), (y0, dy), (z0, dz) = reach[X][x], reach[Y][y], reach[Z][z]
+            window = np.s_[z0 : z0 + len(dz), y0 : y0 + len(dy), x0 : x0 + len(dx)]
+            shared = dz[:, None, None] * dy[:, None] * dx * free[window]
+            best = shared.argmax()
+            choice = numbers[window].flat[best] if shared.flat[best] else -1
+        if choice < 0:
+            while not free.flat[lowest_free]:
+                lowest_free += 1
+            choice = lowest_free
+        free.flat[choice], owners[choice] = False, rank
+    return replace(new, owners=owners)
+
+
+def plan_volumetric(grid: pdes.Grid, n: int, workers: int) -> tuple[Layout, Stages]:
+    """The lines through a row of bricks are spread evenly over that row's ranks."""
+    if max(grid.shape) > n:
+        raise pdes.InputError(f"n={n} is too small for a grid of {grid.shape} ranks")
+
+    def boxes(parts: list[int]) -> tuple[list[np.ndarray], np.ndarray]:
+        cuts = [np.arange(count + 1) * n // count for count in parts]  # finer cuts nest in these
+        return cuts, np.indices(parts[::-1]).reshape(3, -1)[::-1]
+
+    cuts, index = boxes(list(grid.shape))
+    start, stages = Layout(cuts, grid.rank_at(index).astype(np.int32)), []
+    for axis, major, minor in ((Z, X, Y), (Y, Z, X), (X, Z, Y)):
+        row = grid.shape[axis]
+        sharing = max(row * workers // math.prod(grid.shape), 1)
+        room = [n // grid.shape[major], n // grid.shape[minor]]
+        fits = ((a, min(sharing // a, room[1])) for a in range(min(sharing, room[0]), 0, -1))
+        a, b = max(fits, key=math.prod)
+        parts = [1, 1, 1]
+        parts[major], parts[minor] = grid.shape[major] * a, grid.shape[minor] * b
+        cuts, index = boxes(parts)
+        index[axis] = (index[major] % a * b + index[minor] % b) * row // (a * b)
+        index[major] //= a
+        index[minor] //= b
+        stages.append((Layout(cuts, grid.rank_at(index).astype(np.int32)), 1))
+    return start, stages
+
+
+def reshape(job: pdes.Job, old: Layout, new: Layout, exchange: Exchange) -> None:
+    """Each rank sends each other what its old box has in common with the other's new box."""
+    before, after, lengths = overlaps(old, new)
+    senders, receivers = old.owners[old.box_numbers(before)], new.owners[new.box_numbers(after)]
+    sizes = combine(np.multiply, [POINT_BYTES * lengths[X], *lengths[Y:]])
+    own = senders == receivers
+    if own.all():
+        return
+    if exchange in ("p2p", "pipelined"):
+        order = np.argsort(senders * np.int64(job.ranks) + (receivers - senders) % job.ranks)
+        order = order[~own[order]]
+        messages = job.messages(senders[order], receivers[order], sizes[order])
+        job.irecv(messages, pack=True)
+        (job.send if exchange == "p2p" else job.isend)(messages, pack=True)
+        job.compute(bytes=4 * np.bincount(senders[own], sizes[own], job.ranks))
+        job.wait()
+        return
+
+    group = groups(old, new, job.ranks)
+    comm = job.split(group)
+    volumes = [POINT_BYTES * layout.points(job.ranks) for layout in (old, new)]
+    sent, received = volumes
+    if exchange == "alltoall":  # every pair of a group exchanges its largest overlap
+        largest = np.zeros(group.max() + 1, np.int64)
+        np.maximum.at(largest, group[senders], sizes)
+        sent = received = largest[group] * comm.size
+    staged = job.on_gpu and not job.machine.mpi.gpu_aware
+
+    pack(job, volumes[0], senders)
+    if staged:
+        job.copy(sent, to="host")
+    if exchange == "alltoall":
+        job.alltoall(largest[group], comm=comm, gpu=job.on_gpu and not staged)
+    else:
+        job.alltoallv(
+            job.messages(senders, receivers, sizes), comm=comm, gpu=job.on_gpu and not staged
+        )
+    if staged:
+        job.copy(received, to="gpu")
+    pack(job, volumes[1], receivers)
+
+
+def pack(job: pdes.Job, volume: np.ndarray, piece_owners: np.ndarray) -> None:
+    """Read and write a rank's whole box. On a GPU each piece is a kernel of its own."""
+    job.compute(bytes=2 * volume)
+    if job.on_gpu:
+        pieces = np.bincount(piece_owners, minlength=job.ranks)
+        job.compute(np.maximum(pieces - 1, 0) * job.machine.node.gpus.launch)
+
+
+def groups(old: Layout, new: Layout, ranks: int) -> np.ndarray:
+    """A label for each rank, the same for all that the reshape connects."""
+    # The cuts that both layouts have make regions, which no piece leaves. Ranks link regions.
+    common = [np.intersect1d(*cuts) for cuts in zip(old.cuts, new.cuts, strict=True)]
+    shape = [len(cuts) - 1 for cuts in common]
+    regions = [
+        flat_index(
+            [
+                np.searchsorted(common[axis], layout.cuts[axis][:-1], "right") - 1
+                for axis in range(3)
+            ],
+            shape,
+        )
+        for layout in (old, new)
+    ]
+    owners, region = np.concatenate([old.owners, new.owners]), np.concatenate(regions)
+    label = np.arange(ranks)
+    while True:
+        least = np.full(math.prod(shape), ranks)
+        np.minimum.at(least, region, label[owners])
+        if (least[region] == label[owners]).all():
+            return label
+        np.minimum.at(label, owners, least[region])
+        label = label[label]

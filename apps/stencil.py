@@ -1,0 +1,106 @@
+"""No source of the Sunway codes is public, so every figure in SCHEMES is an estimate."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+import pdes
+
+VALUE_BYTES = 8
+COPIES = 3  # of each field: two are read and one is written in a Runge-Kutta stage
+
+
+class Scheme(NamedTuple):
+    axes: int  # how many are divided among the ranks
+    block: int
+    fields: int
+    depth: int
+    stages: int
+    flops_per_cell: float
+
+
+SCHEMES = {
+    "atmosphere": Scheme(axes=2, block=64, fields=6, depth=2, stages=2, flops_per_cell=1000),
+    "weno5": Scheme(axes=3, block=128, fields=6, depth=3, stages=3, flops_per_cell=3000),
+}
+
+
+def build(
+    job: pdes.Job,
+    *,
+    scheme: Literal["atmosphere", "weno5"] = "atmosphere",
+    cells: pdes.Count | None = None,
+    cells_per_rank: pdes.Count | None = None,
+    steps: pdes.Count = 10,
+    overlap: bool = True,
+    levels: pdes.Count = 128,
+    fields: pdes.Count | None = None,
+    depth: pdes.Count | None = None,
+    stages: pdes.Count | None = None,
+    flops_per_cell: pdes.Positive | None = None,
+    efficiency: pdes.Positive = 0.2,
+    periodic: bool = True,
+    device: pdes.Device = "auto",
+) -> None:
+    """Explicit stencils: a 13-point atmosphere kernel, or fifth-order WENO.
+
+    The atmosphere is divided into whole columns and WENO into 3-D blocks. Defaults below are for
+    the atmosphere and then WENO.
+
+    Args:
+        scheme: The kernel.
+        cells: Edge of the whole domain in cells, for strong scaling.
+        cells_per_rank: Edge of each rank's block, for weak scaling (64, 128).
+        steps: Time steps.
+        overlap: Compute the interior while the halos travel.
+        levels: Cells in a column of the atmosphere.
+        fields: Double-precision values in a cell (6).
+        depth: Cells of halo (2, 3).
+        stages: Runge-Kutta stages in a step, each with an exchange (2, 3).
+        flops_per_cell: In one stage (1,000, 3,000). The defaults are estimates.
+        efficiency: Share of the peak flop rate that the kernel reaches. An estimate.
+        periodic: Whether the domain wraps round.
+        device: Where the fields are.
+    """
+    if cells and cells_per_rank:
+        raise pdes.InputError("give cells or cells_per_rank, not both")
+    job.run_on(device)
+    given = {"fields": fields, "depth": depth, "stages": stages, "flops_per_cell": flops_per_cell}
+    plan = SCHEMES[scheme]._replace(**{name: value for name, value in given.items() if value})
+    grid = job.grid(plan.axes, periodic=periodic)
+    block = grid.share(cells or np.multiply(grid.shape, cells_per_rank or plan.block)).astype(float)
+    if block.min() < plan.depth:
+        raise pdes.InputError(
+            f"a grid of {grid.shape} ranks leaves blocks thinner than the halo of {plan.depth} "
+            "cells; use more cells or fewer ranks"
+        )
+    height = levels if plan.axes == 2 else 1
+    volume = height * block.prod(axis=0)
+    interior = height * np.maximum(block - 2 * plan.depth, 0).prod(axis=0) if overlap else 0
+    cell_bytes = VALUE_BYTES * plan.fields
+    faces = [cell_bytes * plan.depth * volume / edge for edge in block for _ in range(2)]
+
+    def update(phase: str, count: np.ndarray | int) -> None:
+        with job.phase(phase):
+            flops = plan.flops_per_cell * count / efficiency
+            job.compute(flops=flops, bytes=COPIES * cell_bytes * count)
+
+    with job.repeat(steps):
+        with job.repeat(plan.stages):
+            with job.phase("halo"):
+                requests = job.iexchange(grid.neighbours(), faces, pack=True)
+            if overlap:
+                update("interior", interior)
+            with job.phase("halo"):
+                job.wait(*requests)
+            update("rim" if overlap else "update", volume - interior)
+        if scheme == "weno5":
+            with job.phase("time step"):
+                job.allreduce(VALUE_BYTES, gpu=False)
+
+    job.merit(plan.flops_per_cell * volume.sum() * plan.stages * steps, "flop/s")
+    job.memory(COPIES * cell_bytes * height * (block + 2 * plan.depth).prod(axis=0))
+    job.notice(
+        f"stencil assumes {plan.flops_per_cell:,g} flops a cell in each stage, at "
+        f"{efficiency:.1%} of peak (-p flops_per_cell, -p efficiency)."
+    )

@@ -1,0 +1,257 @@
+"""The bundled apps send what the real codes were counted to send."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import pdes
+from pdes import bundled
+from pdes.workload import program as ops
+from pdes.workload.load import describe_app, load_workload
+from pdes.workload.program import Collective
+
+
+class Send(NamedTuple):
+    phase: str
+    sender: int
+    receiver: int
+    size: int
+
+
+def each_row(program):
+    """Every row as it runs, with its phase. All ranks of an app share their rows."""
+    row, phase, turns_left = 0, "other", []
+    while row < len(program.rows):
+        record = program.rows[row]
+        if record["op"] == ops.PHASE:
+            phase = program.phases[record["size"]]
+        elif record["op"] == ops.LOOP:
+            turns_left.append(record["size"])
+        elif record["op"] == ops.NEXT and (left := turns_left.pop() - 1):
+            turns_left.append(left)
+            row -= record["extra"]
+        else:
+            yield row, phase
+        row += 1
+
+
+def sends(program):
+    """Point-to-point sends, and the pairs of each alltoallv."""
+    found, ranks = [], np.arange(program.ranks)
+    for row, phase in each_row(program):
+        record = program.rows[row]
+        if record["op"] != ops.SEND and record["kind"] != Collective.ALLTOALLV:
+            continue
+        operands = [program.operand(row, name, ranks) for name in ("peer", "size", "extra")]
+        for rank, (peer, size, number) in enumerate(zip(*operands, strict=True)):
+            pairs = [(peer, size)]
+            if record["flags"] & ops.LIST:
+                entries = slice(*program.list_start[number : number + 2])
+                pairs = zip(program.list_peers[entries], program.list_sizes[entries], strict=True)
+            found += [Send(phase, rank, to, size) for to, size in pairs if to != ops.NOBODY]
+    return found
+
+
+def calls(program, kind):
+    """The rows of each call to a collective."""
+    rows = [row for row, _ in each_row(program) if program.rows["op"][row] == ops.COLLECTIVE]
+    return [row for row in rows if program.rows["kind"][row] == kind]
+
+
+def sizes(found, **equal):
+    return Counter(s.size for s in found if all(getattr(s, k) == v for k, v in equal.items()))
+
+
+@pytest.fixture(scope="module")
+def built(torus):
+    def build(app, ranks, machine=torus, **params):
+        loaded = pdes.load_machine(machine, None)
+        return load_workload(app, loaded, ranks=ranks, params=params).program
+
+    return build
+
+
+@pytest.mark.parametrize("app", bundled.names("apps"))
+def test_every_app_and_parameter_is_described(app):
+    description = describe_app(app)
+    assert description["summary"]
+    assert all(parameter["help"] for parameter in description["parameters"])
+
+
+def test_halo_sends_to_the_six_neighbours_on_the_torus(built):
+    found = sends(built("halo", 512))
+    assert sizes(found) == {65536: 512 * 6 * 10}
+    assert {send.receiver for send in found if send.sender == 0} == {1, 7, 8, 56, 64, 448}
+
+
+def test_pingpong_takes_as_many_ranks_as_its_peer_needs(built):
+    program = built("pingpong", None, peer=9)
+    assert program.ranks == 10
+    assert [(send.sender, send.receiver) for send in sends(program)] == [(0, 9), (9, 0)]
+
+
+def test_ljs_sends_what_lammps_does(built):
+    program = built("ljs", 4, atoms=32000)
+    first = [send for send in sends(program) if send.sender == 0]
+    assert (len(first), sizes(first)[4]) == (810 + 30, 30)
+    assert sizes(first, phase="forward") == {37344: 190, 49800: 190}
+    assert sum(send.size for send in first) == pytest.approx(35.8e6, rel=0.003)
+    assert program.rows["size"][calls(program, Collective.ALLREDUCE)].tolist() == [16, 8, 8, 24, 8]
+
+
+def test_ljs_relays_ghosts_over_two_hops(built):
+    found = sends(built("ljs", 27, atoms=256, steps=1))
+    forward = [send for send in found if send.sender == 0 and send.phase == "forward"]
+    assert len(forward) == 12
+    assert len({send.receiver for send in forward}) == 6
+    assert sum(send.size for send in forward) / 24 == pytest.approx(397.3, rel=0.01)
+
+
+def test_ljs_lies_on_a_long_partition(built):
+    found = sends(built("ljs", 1024, "bluegene-l", steps=1))
+    assert {send.receiver for send in found if send.sender == 0} == {1, 7, 8, 56, 64, 960}
+
+
+@pytest.mark.parametrize("exchange", ["alltoallv", "p2p", "pipelined"])
+@pytest.mark.parametrize(
+    ("ranks", "decomposition", "reshapes", "groups"),
+    [
+        (8, "pencil", [(8, 32768), (8, 32768), (24, 16384), (14, 32768)], [2, 2, 4, 8]),
+        (8, "slab", [(24, 16384), (56, 8192), (12, 32768)], [4, 8, 4]),
+        (16, "pencil", [(16, 16384), (48, 8192), (48, 8192), (60, 8192)], [2, 4, 4, 16]),
+    ],
+)
+def test_fft_reshapes_as_heffte_does(built, exchange, ranks, decomposition, reshapes, groups):
+    program = built("fft", ranks, n=32, decomposition=decomposition, exchange=exchange)
+    found = sends(program)
+    for number, (count, size) in enumerate(reshapes, 1):
+        assert sizes(found, phase=f"reshape {number}") == {size: count}
+    assert program.merit.amount == 2_457_600
+    if exchange == "alltoallv":
+        rows = calls(program, Collective.ALLTOALLV)
+        comms = [program.operand(row, "comm", np.array([0]))[0] for row in rows]
+        assert np.diff(program.comm_start)[comms].tolist() == groups
+
+
+def test_fft_alltoall_pads_to_the_largest_overlap(built):
+    program = built("fft", 8, n=32, exchange="alltoall")
+    last = program.rows[calls(program, Collective.ALLTOALL)[-1]]
+    assert (last["columns"], last["comm"], last["size"]) == (0, ops.WORLD, 32768)
+
+
+@pytest.mark.parametrize("decomposition", ["pencil", "slab"])
+def test_fft_from_pencils_to_pencils_has_two_reshapes(built, decomposition):
+    found = sends(built("fft", 16, n=32, layout="pencils", decomposition=decomposition))
+    assert len({send.phase for send in found}) == 2
+
+
+def test_volumetric_fft_sends_what_ibm_reports(built):
+    found = sends(built("fft", 4096, "bluegene-l", n=64, decomposition="volumetric"))
+    assert sizes(found, phase="reshape 1") == {64: 4096 * 15}
+    for phase, fixed in (("reshape 2", lambda r: r % 16), ("reshape 3", lambda r: r // 256)):
+        plane = [send for send in found if send.phase == phase]
+        assert sizes(plane).keys() == {16}
+        assert set(Counter(send.sender for send in plane).values()) <= {63, 64}
+        assert all(fixed(send.sender) == fixed(send.receiver) for send in plane)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_fft_transforms_every_point_three_times_however_it_is_split(built, seed):
+    random = np.random.default_rng(seed)
+    ranks = int(random.choice([1, 5, 6, 12, 18, 30]))
+    n, workers = int(random.integers(5, 24)), int(random.integers(1, ranks + 1))
+    decomposition = ["pencil", "slab", "volumetric"][seed % 3]
+    program = built("fft", ranks, n=n, decomposition=decomposition, fft_ranks=workers, efficiency=1)
+    rows = [row for row, phase in each_row(program) if phase == "1-D FFTs"]
+    rows = [row for row in rows if program.rows["op"][row] == ops.WORK]
+    flops = np.array([program.operand(row, "size", np.arange(ranks)) for row in rows])
+    assert flops.sum() == pytest.approx(program.merit.amount, rel=1e-3)
+    if decomposition != "volumetric":
+        assert not flops[:, workers:].any()
+        balance = Counter()  # the data ends in the bricks that it started in
+        for send in sends(program):
+            balance[send.sender] -= send.size
+            balance[send.receiver] += send.size
+        assert not any(balance.values())
+
+
+def test_kmc_full_halos(built):
+    program = built("kmc", 8, cells=80, cycles=1)
+    assert sizes(sends(program), sender=0) == {27648: 48}
+    assert ops.COLLECTIVE not in program.rows["op"]
+
+
+def test_kmc_on_demand_without_events(built):
+    program = built("kmc", 8, cells=80, cycles=1, exchange="on-demand", jumps=0)
+    assert sizes(sends(program), sender=0) == {28: 24, 0: 24}
+    assert len(calls(program, Collective.REDUCE)) == 8
+
+
+def test_kmc_merges_twenty_stages_and_loses_no_bytes(built):
+    apart, merged = (
+        sends(built("kmc", 27, cycles=1, vacancy_share=0.01, exchange=exchange))
+        for exchange in ("on-demand", "merged")
+    )
+    assert (len(apart), len(merged)) == (27 * 48, 27 * 28)
+    assert sum(send.size for send in apart) == sum(send.size for send in merged) > 27 * 48 * 28
+
+
+def test_a_problem_that_cannot_fit_gets_a_notice(built):
+    def too_large(bytes_per_site):
+        program = built("kmc", 64, "gpu-cluster", atoms="8e13", bytes_per_site=bytes_per_site)
+        return any("would not fit" in notice for notice in program.notices)
+
+    assert too_large(1)
+    assert not too_large(0.01)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "ranks", "faces"), [("atmosphere", 9, {786432: 8}), ("weno5", 27, {2359296: 18})]
+)
+def test_stencil_faces(built, scheme, ranks, faces):
+    program = built("stencil", ranks, scheme=scheme, steps=1)
+    assert sizes(sends(program), sender=0) == faces
+    assert len(calls(program, Collective.ALLREDUCE)) == (scheme == "weno5")
+
+
+HPGMG_COUNTS = [
+    (8, 16, 1, 2074, 2_506_240),
+    (8, 32, 8, 6862, 48_552_960),
+    (27, 16, 1, 13742, 13_746_768),
+]
+
+
+@pytest.mark.parametrize(("ranks", "box", "boxes", "messages", "total"), HPGMG_COUNTS)
+def test_hpgmg_sends_what_the_real_code_does(built, ranks, box, boxes, messages, total):
+    program = built("hpgmg", ranks, box=box, boxes_per_rank=boxes)
+    found = sends(program)
+    assert (len(found), sum(send.size for send in found)) == (messages, total)
+    assert len(calls(program, Collective.ALLREDUCE)) == 2
+
+
+@pytest.mark.parametrize("pattern", ["permutation", "shift", "complement", "tornado"])
+def test_synthetic_patterns_are_permutations(built, pattern):
+    pairs = {
+        (s.sender, s.receiver) for s in sends(built("synthetic", 512, pattern=pattern, packets=1))
+    }
+    assert len(pairs) == len({receiver for _, receiver in pairs}) == 512
+
+
+@pytest.mark.parametrize(
+    ("app", "params", "message"),
+    [
+        ("ljs", {"atoms": 10, "atoms_per_rank": 10}, "not both"),
+        ("fft", {"fft_ranks": 9}, "more than the job's 8"),
+        ("fft", {"grid": "2x2x3"}, "exactly 8 ranks"),
+        ("kmc", {"cells": 4}, "thinner"),
+        ("stencil", {"cells": 4}, "thinner"),
+        ("hpgmg", {"box": 48}, "power of two"),
+        ("pingpong", {"peer": 8}, "at least 9 ranks"),
+        ("pingpong", {"buffer": "gpu"}, "has no GPUs"),
+    ],
+)
+def test_impossible_parameters_are_refused(built, app, params, message):
+    with pytest.raises(pdes.InputError, match=message):
+        built(app, 8, **params)
