@@ -13,8 +13,9 @@ from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching
+from numba.core import caching, types
 from numba.core.ccallback import CFunc
+from numba.core.registry import CPUDispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,14 +28,30 @@ INNER_OPTIONS = {**KERNEL_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper
 INTERPRETED_HOOKS: list[Callable[..., int]] = []
 
 
+class _Kernel(CPUDispatcher):
+    """Takes every integer as 64 bits. Otherwise each width and each constant compiles a copy."""
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        plain = map(types.unliteral, arguments)
+        widened = [types.int64 if isinstance(kind, types.Integer) else kind for kind in plain]
+        return super().get_call_template(tuple(widened), keywords)
+
+
+def _inner(function: Function, forceinline: bool) -> Function:
+    if not COMPILED:
+        return function
+    options = {"nopython": True, "forceinline": forceinline, **INNER_OPTIONS}
+    return cast(Function, _Kernel(function, targetoptions=options))
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call."""
-    return cast(Function, numba.njit(**INNER_OPTIONS)(function))
+    return _inner(function, forceinline=False)
 
 
 def inline(function: Function) -> Function:
     """Compile a small function into each of the kernels that call it."""
-    return cast(Function, numba.njit(forceinline=True, **INNER_OPTIONS)(function))
+    return _inner(function, forceinline=True)
 
 
 def entry(function: Function) -> Function:

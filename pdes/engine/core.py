@@ -15,9 +15,9 @@ SENT_BITS = 38
 MAX_LPS = 1 << (63 - SENT_BITS)
 
 # A handler may schedule and save this much. Pools are checked once a batch.
-MOST_SCHEDULED = 256
-MOST_SAVED_WORDS = 1 << 14
-BATCH = 16
+MOST_SCHEDULED = 512
+MOST_SAVED_WORDS = 1 << 15
+BATCH = 8
 EVENT_ROOM = BATCH * MOST_SCHEDULED
 SAVED_ROOM = BATCH * MOST_SAVED_WORDS
 
@@ -41,7 +41,10 @@ class Engine(State):
     - `handle(sim, lp, event)`, a kernel that reads only that LP's state, changes it only through
       `edit`, and leaves the event as it is;
     - `anticipate(sim, lp, event)`, a kernel that prefetches what `handle` will soon need;
-    - `advance(sim)`, an entry that calls `run_events` with the room left in its own pools.
+    - `has_room(sim, 0, 0)`, a kernel that says whether its own pools can take a batch of events,
+      and `make_room` to grow them;
+    - `advance(sim)`, an entry that calls `run_events`. It stands in the model's own module so
+      that the cache follows the model's source.
     """
 
     events: Any
@@ -79,6 +82,7 @@ class Engine(State):
     frontier_ps = integer()
     handled = integer()
     rolled_back = integer()
+    remote_events = integer()
 
     # Rings. Positions only grow, and are taken modulo the length.
     history = table(PAST)
@@ -105,15 +109,10 @@ class Engine(State):
         self.allocate("saved", 2 * SAVED_ROOM)
         self.allocate("sent", 2 * EVENT_ROOM)
 
-    def make_room(self, events: int = 0) -> None:
-        """Grow whichever pools are low, allowing for this many more events."""
-        needed = max(self.slots_used - self.free_count, self.queue.count) + events + EVENT_ROOM
-        if needed > len(self.events):
-            self.queue.reserve(2 * needed)
-            self.events = self.events[: self.slots_used]
-            self.free_slots = self.free_slots[: self.free_count]
-            self.enlarge("events", 2 * needed)
-            self.enlarge("free_slots", 2 * needed)
+    def make_room(self) -> None:
+        """Grow whichever pools are low."""
+        held = max(self.slots_used - self.free_count, self.queue.count)
+        self.reserve_events(held + self.inbox_count)
         if self.outbox_count + EVENT_ROOM > len(self.outbox):
             self.enlarge("outbox", 2 * (self.outbox_count + EVENT_ROOM))
             self.allocate("parcels", len(self.outbox))
@@ -122,6 +121,15 @@ class Engine(State):
             if getattr(self, f"{name}_end") - getattr(self, f"{name}_start") + room > len(ring):
                 # Two copies end to end keep every position valid under the new length.
                 setattr(self, name, np.concatenate([ring, ring]))
+
+    def reserve_events(self, count: int) -> None:
+        needed = count + EVENT_ROOM
+        if needed > len(self.events):
+            self.queue.reserve(2 * needed)
+            self.events = self.events[: self.slots_used]
+            self.free_slots = self.free_slots[: self.free_count]
+            self.enlarge("events", 2 * needed)
+            self.enlarge("free_slots", 2 * needed)
 
     def enlarge_edited(self, holder: State, name: str, length: int) -> None:
         """Enlarge a table that handlers edit, so that its saved words follow it."""

@@ -27,7 +27,7 @@ from pdes.engine.sorting import precedes
 from pdes.jit import inline, kernel
 
 ROUND_OVER, PAUSED, NEEDS_ROOM = range(3)
-BATCHES_BEFORE_PAUSE = 1 << 15
+BATCHES_BEFORE_PAUSE = 1 << 17
 UNDONE = -1  # the slot of a past event that was rolled back
 
 handle = model_kernel("handle")
@@ -39,6 +39,8 @@ has_own_room = model_kernel("has_room")
 def run_events(sim: Any) -> int:
     """Run this worker's part of a round, or as much of it as fits before Python is needed."""
     if sim.inbox_count:
+        if not _has_room(sim):
+            return NEEDS_ROOM
         _open_inbox(sim)
     if sim.history_start < sim.history_end:
         _commit(sim)
@@ -64,8 +66,9 @@ def _speculate_before_ps(sim: Any) -> int:
 
 @inline
 def _has_room(sim: Any) -> bool:
+    held = max(sim.slots_used - sim.free_count, sim.queue.count)
     return (
-        max(sim.slots_used - sim.free_count, sim.queue.count) + EVENT_ROOM <= len(sim.events)
+        held + sim.inbox_count + EVENT_ROOM <= len(sim.events)
         and sim.outbox_count + EVENT_ROOM <= len(sim.outbox)
         and sim.history_end - sim.history_start + BATCH <= len(sim.history)
         and sim.saved_end - sim.saved_start + SAVED_ROOM <= len(sim.saved)

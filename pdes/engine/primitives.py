@@ -113,6 +113,16 @@ def bit_length(value: int) -> int:
     return value.bit_length()
 
 
+def _wrapping_product(typing: Any, first: Any, second: Any) -> Any:
+    return types.int64(types.int64, types.int64), lambda _, builder, __, pair: builder.mul(*pair)
+
+
+@_compiled_as(_wrapping_product)
+def wrapping_product(first: int, second: int) -> int:
+    """Right in its low 64 bits. Numba's own product may assume that it never overflows."""
+    return first * second
+
+
 def _call_hook(typing: Any, address: Any, arguments: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         unpacked = cgutils.unpack_tuple(builder, values[1])

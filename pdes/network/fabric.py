@@ -13,18 +13,25 @@ the target. A packet that is given a channel for which `has_credit` holds never 
 is what an adaptive rule needs to fall back safely on a deadlock-free escape channel.
 """
 
-import math
 from typing import Any
 
-from pdes.engine.core import Engine, letter
+from pdes.engine.core import Engine, edit, letter
 from pdes.engine.pool import Pool
 from pdes.engine.random import below, mix
 from pdes.engine.state import integer, part, record, table
 from pdes.jit import inline, kernel
+from pdes.network.clocks import CLOCK
 from pdes.network.trains import credit_cost
 
 MAX_CHANNELS = 16
 NO_CHANNEL = 255
+NO_REQUEST = -1
+CONTROL = 128  # a flag: the message speaks of `size_bytes` but carries none
+FIDELITIES = ("train", "packet", "analytic")
+TRAIN, PACKET_LEVEL, ANALYTIC = range(3)
+
+# Events
+ARRIVES, CREDIT_RETURNS, PORT_WAKES, DETOURS, LANDS, DELIVERED, LAUNCHES, RESUMES, UNHOLDS = range(9)
 
 # Every event of the model is one of these: a packet, a train of them, or a whole message.
 PACKET = record(
@@ -40,7 +47,7 @@ PACKET = record(
     source="i4",
     target="i4",
     unit_bytes="i4",  # the payload of this packet or train
-    flight_ps="f4",  # the latency of the links that it has crossed
+    flight_ps="f4",  # how long it would have taken so far on an empty network
     tail_ps="i8",  # when its last byte gets here
     left_bytes="i8",  # of the message, from this unit on
     size_bytes="i8",
@@ -81,11 +88,16 @@ PORT = record(
 CHANNEL = record(used="i4", promised="i4", owed="i4", transit_tail="i4", source_tail="i4")
 
 # A message whose last byte has left its node.
-DEPARTURE = record(time_ps="i8", sent_ps="i8", ideal_ps="i8", request="i8")
+DEPARTURE = record(time_ps="i8", sent_ps="i8", ideal_ps="f4", request="i4")
 
 # A node's limits on all that it sends and receives.
-GATE = record(injection_free_ps="i8", ejection_free_ps="i8")
+GATE = record(injection=CLOCK, ejection=CLOCK)
 LIMITS = record(injection_ps_per_byte="f8", ejection_ps_per_byte="f8")
+
+
+# The first thing that went wrong at an LP. It is state, so speculation that is undone leaves none.
+FAULT = record(code="i8", first="i8", second="i8")
+TOO_LONG, BAD_ROUTE, NO_ROUTE, BAD_PEER = range(1, 5)
 
 
 class PacketPool(Pool):
@@ -104,6 +116,7 @@ class Fabric(Engine):
     nics = integer()
     direct = integer()
     channel_count = integer()
+    most_hops = integer()
     routing_rule = integer()
     span_rule = integer()
     payload_bytes = integer()
@@ -120,6 +133,9 @@ class Fabric(Engine):
     links = table(LINK)
     limits = table(LIMITS)
     gates = table(GATE)
+    faults = table(FAULT)
+    # For analytic fidelity, in place of `ports` and `channels`.
+    port_gates = table(GATE)
     detours = table("i4")
     departures = table(DEPARTURE)
     in_hand = table(PACKET)
@@ -179,6 +195,22 @@ def random_below(net: Fabric, here: int, packet: Any, count: int, draw: int) -> 
 
 
 @inline
+def carried_bytes(packet: Any) -> int:
+    return 0 if packet.flags & CONTROL else packet.size_bytes
+
+
+@inline
+def is_small(net: Fabric, packet: Any) -> bool:
+    """Whether the whole message is one packet."""
+    return carried_bytes(packet) <= net.payload_bytes
+
+
+@inline
+def is_striped(net: Fabric, packet: Any) -> bool:
+    return not net.direct and carried_bytes(packet) >= net.stripe_from_bytes
+
+
+@inline
 def packets_in(net: Fabric, size_bytes: int) -> int:
     if size_bytes <= net.payload_bytes:
         return 1
@@ -195,10 +227,11 @@ def on_wire_bytes(net: Fabric, size_bytes: int) -> int:
     return full * (net.payload_bytes + net.header_bytes) + last_bytes + net.header_bytes
 
 
-@inline
-def duration_ps(size_bytes: float, ps_per_byte: float) -> int:
-    # Capped, so that an absurd size ends in the check on simulated time instead of overflowing.
-    return int(math.ceil(min(size_bytes * ps_per_byte, 2.0**59)))
+@kernel
+def fault(net: Fabric, code: int, first: int, second: int) -> None:
+    if net.faults[net.lp].code == 0:
+        state = edit(net, net.faults[net.lp])
+        state.code, state.first, state.second = code, first, second
 
 
 @inline

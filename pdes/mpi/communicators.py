@@ -1,0 +1,95 @@
+"""Builds the tables of communicators, and of the algorithms that their collectives choose from."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from pdes.jit import hook
+from pdes.machine.schema import Choice, Machine
+from pdes.mpi.algorithms import choices_for, find_algorithm
+from pdes.mpi.ranks import CHOICE, COMM, MEMBER, NONE, Ranks
+from pdes.mpi.step import Call
+from pdes.network.rates import limit, picoseconds, ps_per_byte
+from pdes.workload.program import Collective, Program
+
+ALGORITHM_ARGUMENTS = (Call._numba_type_, types.int64)
+TWO_LEVEL_KINDS = {Collective.BARRIER, Collective.BCAST, Collective.REDUCE, Collective.ALLREDUCE}
+BUFFER_BITS = {"host": 1, "gpu": 2, None: 3}
+
+
+def set_up_collectives(sim: Ranks, machine: Machine, program: Program, kinds: set[Collective]) -> None:
+    choices = {kind: choices_for(kind, machine) for kind in kinds}
+    wanted = any(choice.two_level for kind in kinds & TWO_LEVEL_KINDS for choice in choices[kind])
+    sim.comms, sim.members = _communicators(program, sim.homes["node"], wanted)
+    if (sim.comms["leaders"] != NONE).any():
+        choices |= {kind: choices_for(kind, machine) for kind in (Collective.REDUCE, Collective.BCAST)}
+    records = [
+        [_choice_record(machine, kind, choice) for choice in choices.get(kind, [])]
+        for kind in Collective
+    ]
+    sim.choices = np.array([record for listed in records for record in listed], CHOICE)
+    sim.first_choice = np.cumsum([0, *map(len, records)])
+    sim.allocate("calls", len(program.comm_members))
+    sim.call = Call()
+    if kinds:
+        sim.call.list_peers = program.list_peers
+        sim.call.bytes_before = np.concatenate([[0], np.cumsum(program.list_sizes)])
+
+
+def _choice_record(machine: Machine, kind: Collective, choice: Choice) -> tuple[Any, ...]:
+    bounds = limit(choice.up_to), limit(choice.total_up_to), choice.min_ranks, limit(choice.max_ranks)
+    if tree := machine.network.offload.get(choice.algorithm):
+        times_ps = max(picoseconds(tree.latency), 1), picoseconds(tree.overhead)
+        how = (0, *times_ps, ps_per_byte(tree.bandwidth), tree.arity)
+    else:
+        address = hook(find_algorithm(kind, choice.algorithm), ALGORITHM_ARGUMENTS).address
+        how = (address, 0, 0, 0.0, 0)
+    two_level = choice.two_level and kind in TWO_LEVEL_KINDS
+    conditions = BUFFER_BITS[choice.buffer], choice.power_of_two, choice.world_only, two_level
+    return (*bounds, *how, *conditions)
+
+
+def _communicators(
+    program: Program, node_of_rank: NDArray[np.int32], two_level: bool
+) -> tuple[NDArray[np.void], NDArray[np.void]]:
+    """The program's own, then one for each of their nodes, then one for each one's leaders."""
+    sizes, ranks = np.diff(program.comm_start), program.comm_members
+    count, comm_of = len(sizes), np.repeat(np.arange(len(sizes)), sizes)
+    # A team is the members of one communicator on one node.
+    keys = (comm_of << 32) + node_of_rank[ranks]
+    _, leaders, team_of, team_sizes = np.unique(keys, True, True, True)
+    teams = np.bincount(comm_of[leaders], minlength=count)
+    layered = (teams > 1) & (teams < sizes) & two_level
+    per_node = _even_ranks_per_node(program.comm_start, comm_of, leaders[team_of], sizes, teams)
+    if layered.any():
+        sizes = np.concatenate([sizes, team_sizes, teams])
+        ranks = np.concatenate([ranks, ranks[np.argsort(team_of, kind="stable")], ranks[leaders]])
+
+    comms, members = np.zeros(len(sizes), COMM), np.zeros(len(ranks), MEMBER)
+    comms["start"], comms["size"] = np.cumsum(sizes) - sizes, sizes
+    comms["ranks_per_node"], comms["leaders"] = 1, NONE
+    comms["ranks_per_node"][:count] = per_node
+    comms["leaders"][:count][layered] = count + len(leaders) + np.flatnonzero(layered)
+    starts = np.repeat(comms["start"].astype(np.int64), sizes)
+    members["rank"] = ranks
+    members["by_rank"] = np.argsort((starts << 32) + ranks, kind="stable") - starts
+    members["node_comm"][: len(team_of)] = count + team_of
+    members["node_position"][: len(team_of)] = team_of - (np.cumsum(teams) - teams)[comm_of]
+    return comms, members
+
+
+def _even_ranks_per_node(
+    start: NDArray[Any],
+    comm_of: NDArray[Any],
+    leader_of: NDArray[Any],
+    sizes: NDArray[Any],
+    teams: NDArray[Any],
+) -> NDArray[Any]:
+    """For communicators whose members fill nodes evenly and in order; 1 for the rest."""
+    per_node = np.maximum(sizes // np.maximum(teams, 1), 1)
+    slots = np.arange(len(comm_of))
+    misplaced = slots - leader_of != (slots - start[comm_of]) % per_node[comm_of]
+    uneven = (np.bincount(comm_of[misplaced], minlength=len(sizes)) > 0) | (sizes % per_node > 0)
+    return np.where(uneven, 1, per_node)

@@ -1,0 +1,96 @@
+"""Each rank's sparse index: queues of items, found by a key of two words.
+
+It is a digital search tree, steered by the bits of the key's hash. That needs no resizing and no
+balancing, so a change touches a few cells, which suits rollback. Items with one key queue behind
+the first, which is the tree's node.
+
+A *link* is a place that may hold a node: a root if negative, else a side of a parent.
+"""
+
+from typing import Any
+
+from pdes.engine.core import edit
+from pdes.engine.pool import free_cell, take_cell
+from pdes.engine.random import mix
+from pdes.jit import inline, kernel
+from pdes.mpi.ranks import ROOTS, Ranks
+
+
+@inline
+def item_at(sim: Ranks, link: int) -> int:
+    """The first item at a link, or 0."""
+    if link < 0:
+        return sim.roots[-1 - link].value
+    parent = sim.items.cells[link >> 1]
+    return parent.right if link & 1 else parent.left
+
+
+@inline
+def _set_link(sim: Ranks, link: int, cell: int) -> None:
+    if link < 0:
+        edit(sim, sim.roots[-1 - link]).value = cell
+    elif link & 1:
+        edit(sim, sim.items.cells[link >> 1]).right = cell
+    else:
+        edit(sim, sim.items.cells[link >> 1]).left = cell
+
+
+@kernel
+def find(sim: Ranks, rank: int, who: int, what: int) -> int:
+    """The link at which a key stands, or would stand."""
+    bits = mix(who, what)
+    link = -1 - (rank * ROOTS + (bits & (ROOTS - 1)))
+    bits //= ROOTS
+    while cell := item_at(sim, link):
+        item = sim.items.cells[cell]
+        if item.who == who and item.what == what:
+            break
+        link = 2 * cell + (bits & 1)
+        bits >>= 1
+    return link
+
+
+@kernel
+def append(sim: Ranks, link: int, who: int, what: int, role: int) -> int:
+    """Add an item behind any others with its key, and return it ready to be changed."""
+    cell, first = take_cell(sim, sim.items), item_at(sim, link)
+    item = sim.items.cells[cell]
+    item.who, item.what, item.role, item.last = who, what, role, cell
+    item.left = item.right = item.next = item.value = item.count = item.time_ps = 0
+    if first:
+        head = edit(sim, sim.items.cells[first])
+        edit(sim, sim.items.cells[head.last]).next = cell
+        head.last = cell
+    else:
+        _set_link(sim, link, cell)
+    return cell
+
+
+@kernel
+def remove_first(sim: Ranks, link: int) -> Any:
+    """Take the first item at a link. It can be read until the next `append`."""
+    cell = item_at(sim, link)
+    item = sim.items.cells[cell]
+    heir = int(item.next)
+    if heir:
+        edit(sim, sim.items.cells[heir]).last = item.last
+    elif item.left or item.right:
+        heir = _detach_leaf(sim, cell)
+    if heir:
+        node = edit(sim, sim.items.cells[heir])
+        node.left, node.right = item.left, item.right
+    _set_link(sim, link, heir)
+    free_cell(sim, sim.items, cell)
+    item.role = 0
+    return item
+
+
+@inline
+def _detach_leaf(sim: Ranks, cell: int) -> int:
+    """Any node below another shares its hash prefix, so it may take its place."""
+    link = 0
+    while sim.items.cells[cell].left or sim.items.cells[cell].right:
+        link = 2 * cell + (sim.items.cells[cell].left == 0)
+        cell = item_at(sim, link)
+    _set_link(sim, link, 0)
+    return cell

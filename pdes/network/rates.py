@@ -1,0 +1,20 @@
+"""A machine file's seconds and rates, in the picoseconds that kernels count."""
+
+from pdes.workload.program import PS_PER_SECOND
+
+UNLIMITED = 1 << 62
+# Far past the longest run, yet a few of them add up within 64 bits.
+LONGEST_COST_PS = 10**17
+
+
+def picoseconds(seconds: float) -> int:
+    return min(round(seconds * PS_PER_SECOND), LONGEST_COST_PS)
+
+
+def ps_per_byte(rate: float | None) -> float:
+    """Also serves for flops. No limit costs nothing."""
+    return PS_PER_SECOND / rate if rate else 0.0
+
+
+def limit(value: int | None) -> int:
+    return UNLIMITED if value is None else value
