@@ -131,6 +131,12 @@ class Engine(State):
             self.enlarge("events", 2 * needed)
             self.enlarge("free_slots", 2 * needed)
 
+    def release_events(self) -> None:
+        """Give back the memory of the event pools, after the run."""
+        self.queue = Queue()
+        for name in ("events", "free_slots", "outbox", "parcels", "inbox"):
+            self.allocate(name, 0)
+
     def enlarge_edited(self, holder: State, name: str, length: int) -> None:
         """Enlarge a table that handlers edit, so that its saved words follow it."""
         old = getattr(holder, name)

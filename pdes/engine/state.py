@@ -19,10 +19,9 @@ CACHE_LINE_BYTES = 64
 
 def record(**fields: Any) -> np.dtype:
     """A record type, padded to whole 8-byte words because state is saved by the word."""
-    packed = np.dtype(list(fields.items()), align=True)
-    padding = -packed.itemsize % 8
-    spare = [("padding", "u1", (padding,))] if padding else []
-    return np.dtype([*fields.items(), *spare], align=True)
+    size_bytes = np.dtype(list(fields.items()), align=True).itemsize
+    layout = {"names": list(fields), "formats": list(fields.values())}
+    return np.dtype({**layout, "itemsize": size_bytes + -size_bytes % 8}, align=True)
 
 
 def zeros(length: int, dtype: DTypeLike) -> NDArray[Any]:

@@ -73,7 +73,7 @@ def _protocols(machine: Machine, path: str, buffer: str) -> list[tuple[Any, ...]
         costs = _costs_at(machine, path, buffer, start)
         times = [picoseconds(costs[name]) for name in COSTS[:3]]
         rates = [ps_per_byte(costs[name]) for name in COSTS[3:]]
-        record = (start, *times, control_latency_ps, *rates, costs["rendezvous"], buffer == "gpu", 0)
+        record = (start, *times, control_latency_ps, *rates, costs["rendezvous"], buffer == "gpu")
         if not records or records[-1][1:] != record[1:]:
             records.append(record)
     return records[::-1]

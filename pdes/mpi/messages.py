@@ -27,6 +27,7 @@ from pdes.network.fabric import (
     NO_REQUEST,
     carried_bytes,
     is_small,
+    packets_in,
 )
 from pdes.network.nic import alone_ps, fly, note_departure
 from pdes.network.node import copy_end_ps, route_between, transfer
@@ -140,6 +141,11 @@ def _deliver_at(sim: Ranks, packet: Any, node: int, time_ps: int, latency_ps: in
     event = schedule(sim, node, max(packet.tail_ps, sim.now_ps + 1))
     copy_record(event, packet)
     event.event = DELIVERED
+
+
+@inline
+def count_hops(sim: Ranks, packet: Any, size_bytes: int) -> None:
+    edit(sim, sim.ranks[packet.receiver]).packet_hops += packets_in(sim, size_bytes) * packet.hops
 
 
 @kernel

@@ -1,0 +1,210 @@
+"""From what a user names to a prediction."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pdes.engine.workers import MAX_WORKERS, find_mpiexec, is_root, launched
+from pdes.errors import InputError
+from pdes.machine.load import load_machine, locating_errors, machine_notices
+from pdes.model import memory
+from pdes.model.progress import progress_bar
+from pdes.model.scenario import Scenario
+from pdes.workload.load import Source, load_workload
+from pdes.workload.program import MAX_RANKS, Collective
+
+if TYPE_CHECKING:
+    from pdes.machine.schema import Machine
+    from pdes.network.topology import Topology
+    from pdes.result import Result
+
+PathName = str | os.PathLike[str]
+
+FIDELITIES = ("train", "packet", "analytic")
+SYNCS = ("optimistic", "conservative")
+MAX_RANKS_PER_NODE = 1 << 16
+# Starting a worker takes about a second, and a round needs enough ranks to outweigh its cost.
+MESSAGES_PER_WORKER = 3e6
+RANKS_PER_WORKER = 2048
+
+
+def simulate(
+    machine: PathName | Machine,
+    workload: Source,
+    *,
+    workers: int | None = None,
+    sync: str = "optimistic",
+    progress: bool = False,
+    **choices: Any,
+) -> Result:
+    """Predict how long a workload takes on a machine. `prepare` lists the other keywords."""
+    return run(prepare(machine, workload, **choices), workers, sync, progress)
+
+
+def prepare(
+    machine: PathName | Machine,
+    workload: Source,
+    *,
+    ranks: int | None = None,
+    nodes: int | None = None,
+    ranks_per_node: int | None = None,
+    params: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    fidelity: str | None = None,
+    seed: int = 0,
+    allocation: Any = "compact",
+    mapping: Any = "block",
+    plugins: Sequence[PathName] = (),
+    timeline: bool = False,
+) -> Scenario:
+    """Load, check and place everything that a run needs.
+
+    `params` sets the workload's parameters, and `overrides` the machine's keys by dotted name.
+    """
+    from pdes.plugins import load_plugins
+
+    plugins = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+    plugin_files = tuple(str(Path(plugin).absolute()) for plugin in plugins)
+    load_plugins(plugin_files)
+    machine = load_machine(machine, overrides)
+    seed = _whole("seed", seed, 0, (1 << 63) - 1)
+    ranks, per_node = _job_size(machine, ranks, nodes, ranks_per_node)
+    compact = isinstance(allocation, str) and allocation == "compact"
+    # Asking for too much is refused before any time goes into the workload.
+    topology = _topology(machine, ranks, per_node, compact) if ranks else None
+    loaded = load_workload(
+        workload, machine, ranks=ranks, ranks_per_node=per_node, params=params, seed=seed
+    )
+    program = loaded.program
+    topology = topology or _topology(machine, program.ranks, per_node, compact)
+    fidelity = _one_of("fidelity", fidelity or loaded.fidelity or "train", FIDELITIES)
+    options = {"fidelity": fidelity, "ranks_per_node": per_node, "plugins": list(plugin_files)}
+    options |= {"allocation": _as_given(allocation), "mapping": _as_given(mapping)}
+    scenario = Scenario(
+        machine=machine,
+        topology=topology,
+        program=program,
+        node_of_rank=np.arange(program.ranks, dtype=np.int32) // per_node,
+        ranks_per_node=per_node,
+        fidelity=fidelity,
+        seed=seed,
+        plugins=plugin_files,
+        timeline=timeline,
+        workload=loaded.name,
+        params=loaded.params,
+        options=options,
+        notices=[*program.notices, *topology.notices, *_notices(machine, per_node, fidelity)],
+    )
+    if compact and options["mapping"] == "block":
+        return scenario
+    from pdes.placement import place
+
+    return place(scenario, allocation, mapping, _runtime_s)
+
+
+def run(
+    scenario: Scenario, workers: int | None = None, sync: str = "optimistic", progress: bool = False
+) -> Result:
+    """Run a prepared scenario. By default it takes as many workers as pay for themselves."""
+    from pdes.model.run import run_here, run_on_mpi
+
+    optimistic = _one_of("sync", sync, SYNCS) == "optimistic"
+    tasks = launched()[0]
+    if workers is None:
+        workers = tasks if tasks > 1 else _worthwhile_workers(scenario)
+    workers = _whole("workers", workers, 1, MAX_WORKERS)
+    if tasks > 1 and workers not in (1, tasks):
+        raise InputError(f"{workers} workers were asked for, but the launcher started {tasks}")
+    shared_by = workers if tasks > 1 else 1
+    memory.refuse_if_too_large(memory.estimate_bytes(scenario, workers) / shared_by)
+    with progress_bar(progress and is_root()) as report:
+        if workers == 1:
+            return run_here(scenario, report)
+        return run_on_mpi(scenario, report, workers=workers, optimistic=optimistic, joining=tasks > 1)
+
+
+def compile_kernels() -> None:
+    """Do the first run's compile now, as before starting processes that will each simulate."""
+    from pdes.model import compiling
+
+    compiling.compile_kernels()
+
+
+def _runtime_s(scenario: Scenario) -> float:
+    return run(replace(scenario, timeline=False), workers=1).runtime_s
+
+
+def _worthwhile_workers(scenario: Scenario) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    most = min(cores or 1, scenario.program.ranks // RANKS_PER_WORKER)
+    if most < 2 or not scenario.machine.network.link.latency or not find_mpiexec():
+        return 1
+    return max(min(most, int(memory.estimate_messages(scenario.program) / MESSAGES_PER_WORKER)), 1)
+
+
+def _job_size(
+    machine: Machine, ranks: int | None, nodes: int | None, per_node: int | None
+) -> tuple[int | None, int]:
+    per_node = machine.node.ranks if per_node is None else per_node
+    per_node = _whole("ranks per node", per_node, 1, MAX_RANKS_PER_NODE)
+    if nodes is not None:
+        if ranks is not None:
+            raise InputError("give the job's ranks or its nodes, not both")
+        ranks = _whole("nodes", nodes, 1, MAX_RANKS) * per_node
+    return None if ranks is None else _whole("ranks", ranks, 1, MAX_RANKS), per_node
+
+
+def _topology(machine: Machine, ranks: int, per_node: int, compact: bool) -> Topology:
+    """The job's part of the machine, once every name in the machine file has been looked up."""
+    from pdes.mpi.algorithms import choices_for
+    from pdes.network.routing import find_routing
+    from pdes.network.topology import build_topology
+    from pdes.network.wiring import lay_cables
+
+    needed = -(-ranks // per_node)
+    memory.refuse_if_too_large(ranks * memory.RANK_BYTES / launched()[0])
+    with locating_errors(machine):
+        topology = build_topology(machine.network, needed if compact else None)
+        find_routing(machine.network, topology)
+        lay_cables(machine.network, topology)
+        for kind in Collective:
+            choices_for(kind, machine)
+    if needed > topology.nodes:
+        raise InputError(
+            f"the job has {ranks:,} ranks, but the machine has room for "
+            f"{topology.nodes * per_node:,}: {topology.nodes:,} nodes with {per_node:,} on each"
+        )
+    return topology
+
+
+def _notices(machine: Machine, per_node: int, fidelity: str) -> list[str]:
+    notices = machine_notices(machine)
+    if per_node != machine.node.ranks:
+        notices.append(f"A node's hardware is shared by {per_node} ranks instead of {machine.node.ranks}.")
+    if fidelity == "analytic":
+        ignored = ", and no slow or failed links" if machine.network.changed_links else ""
+        notices.append(f"Analytic fidelity has no contention inside the network{ignored}.")
+    return notices
+
+
+def _whole(name: str, value: Any, least: int, most: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
+    return int(value)
+
+
+def _one_of(name: str, value: str, allowed: tuple[str, ...]) -> str:
+    if str(value).lower() not in allowed:
+        raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+    return value.lower()
+
+
+def _as_given(rule: Any) -> Any:
+    return str(rule) if isinstance(rule, str | os.PathLike) else np.asarray(rule).tolist()

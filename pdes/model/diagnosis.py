@@ -1,0 +1,198 @@
+"""Explains a run that did not end cleanly: faults, deadlocks and loose ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import DeadlockError, InputError, PdesError, RoutingDeadlockError
+from pdes.model.plan import Plan
+from pdes.model.simulation import Simulation
+from pdes.mpi.matching import ARRIVED, POSTED, context_in, peer_in, tag_in
+from pdes.mpi.ranks import ROOTS
+from pdes.network.clocks import LONGEST_RUN_PS
+from pdes.network.fabric import BAD_PEER, BAD_ROUTE, NO_ROUTE, TOO_LONG
+from pdes.network.wiring import own_ports, vertex_of
+from pdes.workload.program import ANY, COLLECTIVE, END, LIST, RECEIVE, SEND, Collective
+
+SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Cases:
+    """How many there are of something, and the first few in words, each with its sorting key."""
+
+    count: int
+    first: list[tuple[int, str]]
+
+
+@dataclass(frozen=True)
+class Findings:
+    faults: list[tuple[int, int, int, int]]  # code, LP and two details
+    jammed: Cases
+    stuck: Cases
+    unreceived: Cases
+    unanswered: Cases
+    members: NDArray[np.int64]
+    signatures: NDArray[np.int64]
+
+
+def examine(plan: Plan, sim: Simulation, ranks: NDArray[np.int64]) -> Findings:
+    lps = np.flatnonzero(sim.owner == sim.worker)
+    faults = [(int(sim.faults[lp][0]), int(lp), *sim.faults[lp].item()[1:]) for lp in lps[sim.faults["code"][lps] > 0]]
+    lanes = sim.layouts["first_lane"][ranks]
+    if (sim.lanes["clock_ps"][lanes] > LONGEST_RUN_PS).any():
+        faults.append((TOO_LONG, 0, 0, 0))
+    stuck = ranks[sim.lanes["running"][lanes] > 0]
+    untidy = ranks[sim.ranks["unmatched"][ranks] > 0]
+    members = np.flatnonzero(sim.calls["count"])
+    return Findings(
+        faults=sorted(faults)[:1],
+        jammed=_jammed_ports(plan, sim),
+        stuck=Cases(len(stuck), [(rank, _why_stuck(plan, sim, rank)) for rank in stuck[:SHOWN]]),
+        unreceived=_loose_ends(sim, untidy, ARRIVED),
+        unanswered=_loose_ends(sim, untidy, POSTED),
+        members=members,
+        signatures=sim.calls["signature"][members],
+    )
+
+
+def _jammed_ports(plan: Plan, sim: Simulation) -> Cases:
+    ports = own_ports(sim) if len(sim.ports) else np.zeros(0, np.int64)
+    ports = ports[sim.ports["waiting"][ports] > 0]
+    topology = plan.scenario.topology
+    names = [(port, link_name(topology, port)) for port in ports[:SHOWN]]
+    return Cases(len(ports), names)
+
+
+def link_name(topology: Any, port: int) -> str:
+    ends = vertex_of(topology, np.array([port, topology.peer_port[port]]))
+    return " -> ".join(topology.vertex_name(int(vertex)) for vertex in ends)
+
+
+def _items(sim: Simulation, rank: int, role: int) -> list[Any]:
+    cells, found = sim.items.cells, []
+    unseen = sim.roots["value"][rank * ROOTS : (rank + 1) * ROOTS].tolist()
+    while unseen:
+        if cell := unseen.pop():
+            unseen += cells[["left", "right", "next"]][cell].item()
+            found += [cells[cell]] if cells[cell]["role"] == role else []
+    return sorted(found, key=lambda item: (item["who"], item["what"]))
+
+
+def _envelope(item: Any) -> str:
+    who, what = int(item["who"]), int(item["what"])
+    peer, context, tag = (_plain(f)(key) for f, key in ((peer_in, who), (context_in, who), (tag_in, what)))
+    source = "any rank" if peer == ANY else f"rank {peer}"
+    label = "a collective" if context & 1 else "any tag" if tag == ANY else f"tag {tag}"
+    return f"from {source} ({label}, communicator {context // 2})"
+
+
+def _plain(kernel: Any) -> Any:
+    return getattr(kernel, "py_func", kernel)
+
+
+def _loose_ends(sim: Simulation, ranks: NDArray[np.int64], role: int) -> Cases:
+    if len(ranks) == 0:
+        return Cases(0, [])
+    first = []
+    for rank in ranks.tolist():
+        first += [(rank, f"at rank {rank} {_envelope(item)}") for item in _items(sim, rank, role)[:1]]
+        if len(first) == SHOWN:
+            break
+    return Cases(int((sim.items.cells["role"] == role).sum()), first)
+
+
+def _why_stuck(plan: Plan, sim: Simulation, rank: int) -> str:
+    program = plan.scenario.program
+    lanes = sim.lanes[sim.layouts["first_lane"][rank] : sim.layouts["first_lane"][rank + 1]]
+    rows = [int(lane["last_row"]) for lane in lanes if lane["running"]]
+    row = next((row for row in rows if program.rows[row]["op"] != END), rows[0])
+    record, here = program.rows[row], np.array([rank])
+    posted = [_envelope(item) for item in _items(sim, rank, POSTED)]
+    more = f" and {len(posted) - 1} more" if len(posted) > 1 else ""
+    cause = f"a message {posted[0]}{more}" if posted else "its sends to be received"
+    if record["op"] == SEND:
+        peer, tag = (program.operand(row, name, here)[0] for name in ("peer", "tag"))
+        receiver = "its peer" if record["flags"] & LIST else f"rank {peer}"
+        cause = f"{receiver} to receive its send (tag {tag})"
+    call = {SEND: "a send", RECEIVE: "a receive"}.get(record["op"], "a wait")
+    if record["op"] == COLLECTIVE:
+        call = Collective(record["kind"]).name.lower()
+    place = f"record {row - program.first_row[rank] + 1}"
+    place = program.locate(rank, row) if program.locate else place
+    return f"rank {rank} waits in {call} for {cause}, at {place}"
+
+
+def _merged(cases: Sequence[Cases]) -> tuple[int, list[str]]:
+    first = sorted(chain.from_iterable(case.first for case in cases))[:SHOWN]
+    return sum(case.count for case in cases), [text for _, text in first]
+
+
+def _listing(count: int, lines: list[str]) -> str:
+    more = [f"and {count - len(lines):,} more"] if count > len(lines) else []
+    return "".join(f"\n  {line}" for line in lines + more)
+
+
+def judge(plan: Plan, findings: Sequence[Findings]) -> list[str]:
+    """Raise the error that the findings amount to, or else return their notices."""
+    faults = sorted(chain.from_iterable(found.faults for found in findings))
+    if faults:
+        raise _fault_error(plan, *faults[0])
+    count, links = _merged([found.jammed for found in findings])
+    if count:
+        raise RoutingDeadlockError(
+            "routing deadlock: packets wait for each other's buffers. The routing rule needs "
+            f"channels that break the cycle. These links are blocked:{_listing(count, links)}"
+        )
+    notices = _disagreement(plan, findings)
+    for name, words in (("unreceived", "Messages never received"), ("unanswered", "Receives never matched")):
+        count, cases = _merged([getattr(found, name) for found in findings])
+        notices += [f"{words}: {count:,}, the first {cases[0]}."] if count else []
+    count, ranks = _merged([found.stuck for found in findings])
+    if count:
+        text = f"deadlock: {count:,} of {plan.scenario.program.ranks:,} ranks never finish"
+        raise DeadlockError("\n".join([f"{text}:{_listing(count, ranks)}", *notices]))
+    return notices
+
+
+def _disagreement(plan: Plan, findings: Sequence[Findings]) -> list[str]:
+    program = plan.scenario.program
+    signatures = np.zeros(len(program.comm_members), np.int64)
+    for found in findings:
+        signatures[found.members] = found.signatures
+    firsts = np.repeat(program.comm_start[:-1], np.diff(program.comm_start))
+    differing = np.flatnonzero(signatures != signatures[firsts])
+    if len(differing) == 0:
+        return []
+    slot = differing[0]
+    comm = np.searchsorted(program.comm_start, slot, "right") - 1
+    return [
+        f"Ranks {program.comm_members[firsts[slot]]} and {program.comm_members[slot]} disagree about "
+        f"the collectives on communicator {comm}: their number, kinds, roots or sizes differ."
+    ]
+
+
+def _fault_error(plan: Plan, code: int, lp: int, first: int, second: int) -> PdesError:
+    name = plan.scenario.topology.vertex_name
+    if code == BAD_ROUTE and second == -1:
+        return InputError(f"the routing rule never gets a packet to {name(first)}, or gave port -1")
+    if code == BAD_ROUTE:
+        return InputError(
+            f"the routing rule sent a packet for {name(first)} from {name(lp)} by port {second}, "
+            "but that port has no cable or the channel is not one that the rule declared"
+        )
+    if code == NO_ROUTE:
+        return InputError(
+            f"no route from {name(first)} to {name(second)}: the failed links in "
+            f"network.changed_links leave no way on from {name(lp)}"
+        )
+    if code == BAD_PEER:
+        return InputError(
+            f"the {Collective(first).name.lower()} algorithm named rank {second}, which is outside "
+            "its communicator, or a negative size"
+        )
+    return InputError("the run lasts more than 50 simulated days, which is the limit")

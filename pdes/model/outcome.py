@@ -1,0 +1,140 @@
+"""Joins the workers' shares into a result."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes import __version__
+from pdes.machine.load import machine_to_dict
+from pdes.model.diagnosis import judge, link_name
+from pdes.model.plan import Plan
+from pdes.model.share import COUNTS, Share
+from pdes.mpi import datagrams
+from pdes.mpi.accounts import SPANS_PER_RANK
+from pdes.network.wiring import vertex_of
+from pdes.result import CAUSES, Details, EngineReport, Result
+from pdes.workload.program import PS_PER_SECOND
+
+BUSIEST_SHOWN = 5
+LINK_LOAD = np.dtype(
+    [("port", "i4"), ("source", "i4"), ("target", "i4"), ("bytes", "i8"), ("packets", "i8"), ("busy_s", "f8")]
+)
+
+
+def assemble(plan: Plan, shares: Sequence[Share]) -> Result:
+    scenario, program = plan.scenario, plan.scenario.program
+    notices = [*scenario.notices, *judge(plan, [share.findings for share in shares])]
+    if any(share.spans_cut for share in shares):
+        notices.append(f"The timeline keeps only the first {SPANS_PER_RANK:,} spans of a rank.")
+    rank_ps = np.zeros((program.ranks, len(CAUSES)), np.int64)
+    for share in shares:
+        rank_ps[share.ranks] = share.rank_ps
+    finish_ps = rank_ps.sum(axis=1)
+    runtime_ps = int(finish_ps.max())
+    runtime_s = runtime_ps / PS_PER_SECOND
+    phase_ps, counted, traffic = (_total(shares, name) for name in ("phase_ps", "counts", "traffic"))
+    counts = dict(zip(COUNTS, counted.tolist(), strict=True))
+    idle_ps = runtime_ps * program.ranks - phase_ps.sum()
+    links = _link_loads(plan, np.concatenate([share.links for share in shares]))
+    spans = np.sort(np.concatenate([share.spans for share in shares]), order=["rank", "start_s"])
+    merit = program.merit if runtime_s else None
+
+    def means(spent_ps: Any) -> dict[str, float]:
+        seconds = spent_ps / (program.ranks * PS_PER_SECOND)
+        return {f"{cause}_s": value for cause, value in zip(CAUSES, seconds.tolist(), strict=True)}
+
+    return Result(
+        runtime_s=runtime_s,
+        ranks=program.ranks,
+        nodes=int(np.count_nonzero(np.bincount(scenario.node_of_rank))),
+        p2p_messages=counts["p2p_messages"],
+        p2p_bytes=counts["p2p_bytes"],
+        messages=counts["p2p_messages"] + counts["collective_messages"],
+        bytes=counts["p2p_bytes"] + counts["collective_bytes"],
+        packet_hops=counts["packet_hops"],
+        breakdown={**means(phase_ps.sum(axis=0)), "idle_s": idle_ps / (program.ranks * PS_PER_SECOND)},
+        phases={name: means(ps) for name, ps in zip(program.phases, phase_ps, strict=True) if ps.any()},
+        busiest_links=_busiest(plan, links, runtime_s),
+        merit={"value": merit.amount / runtime_s, "unit": merit.unit} if merit else None,
+        traffic=_traffic(plan, traffic) if traffic.any() else None,
+        notices=notices,
+        digest=_digest(rank_ps, links, [phase_ps, counted, traffic]),
+        engine=_engine_report(plan, shares),
+        version=__version__,
+        machine=machine_to_dict(scenario.machine),
+        workload=scenario.workload,
+        params=scenario.params,
+        options=scenario.options,
+        seed=scenario.seed,
+        details=Details(scenario, finish_ps / PS_PER_SECOND, rank_ps / PS_PER_SECOND, links, spans),
+    )
+
+
+def _total(shares: Sequence[Share], name: str) -> Any:
+    return sum(getattr(share, name) for share in shares)
+
+
+def _link_loads(plan: Plan, counts: NDArray[np.int64]) -> NDArray[np.void]:
+    topology, order = plan.scenario.topology, np.argsort(counts[:, 0], kind="stable")
+    links = np.zeros(len(counts), LINK_LOAD)
+    for column, name in enumerate(("port", "bytes", "packets")):
+        links[name] = counts[order, column]
+    links["source"] = vertex_of(topology, links["port"])
+    links["target"] = vertex_of(topology, topology.peer_port[links["port"]])
+    costs = plan.cabling.links["ps_per_byte"][plan.cabling.link_of(topology, links["port"])]
+    links["busy_s"] = links["bytes"] * costs / PS_PER_SECOND
+    return links
+
+
+def _busiest(plan: Plan, links: NDArray[np.void], runtime_s: float) -> list[dict[str, Any]]:
+    return [
+        {
+            "link": link_name(plan.scenario.topology, link["port"]),
+            "bytes": int(link["bytes"]),
+            # Traffic may outlast the ranks that sent it.
+            "utilisation": min(float(link["busy_s"]) / runtime_s, 1.0) if runtime_s else 0.0,
+        }
+        for link in links[np.argsort(-links["busy_s"], kind="stable")[:BUSIEST_SHOWN]]
+    ]
+
+
+def _traffic(plan: Plan, totals: Any) -> dict[str, float]:
+    """Loads are shares of what the job's nodes can inject."""
+    scenario, network = plan.scenario, plan.scenario.machine.network
+    rates = network.nic.injection, network.link.bandwidth and network.link.bandwidth * network.nic.count
+    start_ps, end_ps = scenario.program.window_ps
+    node_seconds = len(np.unique(scenario.node_of_rank)) * (end_ps - start_ps) / PS_PER_SECOND
+    capacity_bytes = min(filter(None, rates), default=float("inf")) * node_seconds
+    bins = totals[datagrams.FIRST_BIN :]
+    count = max(bins.sum(), 1)
+    return {
+        "offered_load": totals[datagrams.OFFERED_BYTES] / capacity_bytes,
+        "accepted_load": totals[datagrams.ACCEPTED_BYTES] / capacity_bytes,
+        "mean_latency_s": totals[datagrams.LATENCY_PS] / count / PS_PER_SECOND,
+        "p99_latency_s": datagrams.latency_quantile_ps(bins, 0.99) / PS_PER_SECOND if bins.any() else 0.0,
+        "mean_hops": totals[datagrams.HOPS] / count,
+    }
+
+
+def _digest(rank_ps: NDArray[np.int64], links: NDArray[np.void], totals: list[Any]) -> str:
+    digest = hashlib.sha256(repr([total.tolist() for total in totals]).encode())
+    for values in (rank_ps, links["port"], links["bytes"], links["packets"]):
+        digest.update(np.ascontiguousarray(values, "<i8").ravel().data)
+    return digest.hexdigest()[:32]
+
+
+def _engine_report(plan: Plan, shares: Sequence[Share]) -> EngineReport:
+    parallel = "optimistic" if plan.optimistic else "conservative"
+    return EngineReport(
+        workers=plan.workers,
+        sync=parallel if plan.workers > 1 else "sequential",
+        events=_total(shares, "handled") - _total(shares, "rolled_back"),
+        rolled_back=_total(shares, "rolled_back"),
+        wall_s=max(share.wall_s for share in shares),
+        rounds=shares[0].rounds,
+        remote_events=_total(shares, "remote_events"),
+        processes=len({share.process for share in shares}),
+    )

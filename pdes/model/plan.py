@@ -1,0 +1,79 @@
+"""Splits a scenario among workers, and builds one worker's share of the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.model.scenario import Scenario
+from pdes.model.simulation import Simulation
+from pdes.mpi.communicators import set_up_collectives
+from pdes.mpi.compute import set_up_speeds
+from pdes.mpi.costs import set_up_costs
+from pdes.mpi.layout import Survey, set_up_ranks, start_ranks, survey
+from pdes.mpi.ranks import HOME
+from pdes.network.fabric import FIDELITIES
+from pdes.network.node import set_up_nodes
+from pdes.network.rates import picoseconds
+from pdes.network.wiring import Cabling, lay_cables, wire
+
+EVENTS_PER_RANK = 8  # a first guess; the pools grow
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every worker needs, worked out once."""
+
+    scenario: Scenario
+    survey: Survey
+    cabling: Cabling
+    homes: NDArray[np.void]
+    owner: NDArray[np.int16]
+    workers: int
+    optimistic: bool
+
+
+def make_plan(scenario: Scenario, workers: int, optimistic: bool) -> Plan:
+    cabling = lay_cables(scenario.machine.network, scenario.topology)
+    order = np.argsort(scenario.node_of_rank, kind="stable")
+    nodes = scenario.node_of_rank[order]
+    homes = np.zeros(len(order), HOME)
+    homes["node"] = scenario.node_of_rank
+    homes["seat"][order] = np.arange(len(order)) - np.searchsorted(nodes, nodes)
+    owner = _partition(scenario, nodes, workers)
+    return Plan(scenario, survey(scenario.program), cabling, homes, owner, workers, optimistic)
+
+
+def _partition(scenario: Scenario, used_nodes: NDArray[np.int32], workers: int) -> NDArray[np.int16]:
+    """Ranges of nodes with equal numbers of ranks: slabs of a torus, or branches of a tree."""
+    topology = scenario.topology
+    cuts = used_nodes[np.arange(1, workers) * len(used_nodes) // workers]
+    places = np.concatenate([np.arange(topology.nodes), topology.anchors()])
+    return np.searchsorted(cuts, places, "right").astype(np.int16)
+
+
+def lookahead_ps(plan: Plan) -> int:
+    trees = plan.scenario.machine.network.offload.values()
+    latencies_ps = [plan.cabling.least_latency_ps, *(picoseconds(tree.latency) for tree in trees)]
+    return max(int(min(latencies_ps)), 1)
+
+
+def build_worker(plan: Plan, worker: int) -> Simulation:
+    scenario, machine = plan.scenario, plan.scenario.machine
+    sim = Simulation(plan.owner, worker, plan.workers, lookahead_ps(plan))
+    sim.seed, sim.fidelity = scenario.seed, FIDELITIES.index(scenario.fidelity)
+    sim.homes = plan.homes
+    wire(sim, machine.network, scenario.topology, plan.cabling)
+    set_up_nodes(sim, machine.node, scenario.ranks_per_node)
+    set_up_speeds(sim, machine, scenario.ranks_per_node)
+    set_up_costs(sim, machine)
+    set_up_ranks(sim, scenario.program, plan.survey, scenario.timeline)
+    set_up_collectives(sim, machine, scenario.program, plan.survey.collectives)
+    sim.reserve_events(EVENTS_PER_RANK * len(own_ranks(sim)))
+    sim.make_room()
+    start_ranks(sim)
+    return sim
+
+
+def own_ranks(sim: Simulation) -> NDArray[np.int64]:
+    return np.flatnonzero(sim.owner[sim.homes["node"]] == sim.worker)

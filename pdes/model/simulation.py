@@ -1,0 +1,99 @@
+"""The model that the engine runs. An LP is a node, with its ranks and NICs, or a switch."""
+
+from typing import Any
+
+from pdes.engine.loop import run_events
+from pdes.engine.pool import pool_has_room
+from pdes.engine.primitives import copy_record, prefetch
+from pdes.jit import entry, inline
+from pdes.mpi.interpreter import run_lanes
+from pdes.mpi.matching import is_whole
+from pdes.mpi.messages import admit, count_hops, deliver, launch
+from pdes.mpi.ranks import ROOTS, Ranks, make_runnable
+from pdes.mpi.requests import complete_departures
+from pdes.network.clocks import LONGEST_RUN_PS
+from pdes.network.fabric import (
+    ARRIVES,
+    CREDIT_RETURNS,
+    DETOURS,
+    LANDS,
+    LAUNCHES,
+    PORT_WAKES,
+    RESUMES,
+    TOO_LONG,
+    UNHOLDS,
+    carried_bytes,
+    fault,
+)
+from pdes.network.nic import land
+from pdes.network.router import arrive, follow_detour, take_credit, wake
+
+
+@inline
+def _handle(sim: Ranks, lp: int, event: Any) -> None:
+    if sim.now_ps > LONGEST_RUN_PS:
+        fault(sim, TOO_LONG, 0, 0)
+    elif event.event == RESUMES:
+        make_runnable(sim, event.port)
+    elif event.event == CREDIT_RETURNS:
+        take_credit(sim, event)
+    elif event.event == PORT_WAKES:
+        wake(sim, event.port)
+    else:
+        # A rollback needs the event as it was.
+        copy_record(sim.in_hand[0], event)
+        _handle_packet(sim, sim.in_hand[0])
+    if sim.departure_count:
+        complete_departures(sim)
+    if sim.runnable_count:
+        run_lanes(sim)
+
+
+@inline
+def _handle_packet(sim: Ranks, packet: Any) -> None:
+    if packet.event == ARRIVES:
+        if arrive(sim, packet):
+            count_hops(sim, packet, packet.unit_bytes)
+            if packet.unit_bytes == carried_bytes(packet) or is_whole(sim, packet):
+                deliver(sim, packet)
+    elif packet.event == LAUNCHES:
+        launch(sim, packet)
+    elif packet.event == UNHOLDS:
+        admit(sim, packet)
+    elif packet.event == DETOURS:
+        follow_detour(sim, packet)
+    else:
+        if packet.event == LANDS:
+            land(sim, packet)
+            count_hops(sim, packet, carried_bytes(packet))
+        deliver(sim, packet)
+
+
+@inline
+def _anticipate(sim: Ranks, lp: int, event: Any) -> None:
+    if event.event == CREDIT_RETURNS or event.event == PORT_WAKES:
+        prefetch(sim.ports[event.port])
+        prefetch(sim.channels[event.port * sim.channel_count])
+    elif event.event == RESUMES or event.target == lp:
+        prefetch(sim.ranks[event.receiver])
+        prefetch(sim.roots[event.receiver * ROOTS])
+        prefetch(sim.lanes[sim.layouts[event.receiver].first_lane])
+
+
+@inline
+def _has_room(sim: Ranks, lp: int, event: int) -> bool:
+    return pool_has_room(sim.items) and pool_has_room(sim.waiting_packets)
+
+
+@entry
+def advance(sim: Ranks) -> int:
+    return run_events(sim)
+
+
+class Simulation(Ranks):
+    handle, anticipate, has_room, advance = _handle, _anticipate, _has_room, advance
+
+    def make_room(self) -> None:
+        super().make_room()
+        self.items.make_room(self)
+        self.waiting_packets.make_room(self)
