@@ -127,7 +127,9 @@ def run(
     with progress_bar(progress and is_root()) as report:
         if workers == 1:
             return run_here(scenario, report)
-        return run_on_mpi(scenario, report, workers=workers, optimistic=optimistic, joining=tasks > 1)
+        return run_on_mpi(
+            scenario, report, workers=workers, optimistic=optimistic, joining=tasks > 1
+        )
 
 
 def compile_kernels() -> None:
@@ -187,7 +189,9 @@ def _topology(machine: Machine, ranks: int, per_node: int, compact: bool) -> Top
 def _notices(machine: Machine, per_node: int, fidelity: str) -> list[str]:
     notices = machine_notices(machine)
     if per_node != machine.node.ranks:
-        notices.append(f"A node's hardware is shared by {per_node} ranks instead of {machine.node.ranks}.")
+        notices.append(
+            f"A node's hardware is shared by {per_node} ranks instead of {machine.node.ranks}."
+        )
     if fidelity == "analytic":
         ignored = ", and no slow or failed links" if machine.network.changed_links else ""
         notices.append(f"Analytic fidelity has no contention inside the network{ignored}.")
@@ -195,7 +199,11 @@ def _notices(machine: Machine, per_node: int, fidelity: str) -> list[str]:
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+    if (
+        not isinstance(value, Integral)
+        or isinstance(value, bool)
+        or not least <= int(value) <= most
+    ):
         raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
     return int(value)
 

@@ -25,6 +25,7 @@ CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
 # Reference counting costs more than most handlers do, and kernels never allocate.
 KERNEL_OPTIONS = {"_nrt": False, "error_model": "numpy"}
 INNER_OPTIONS = {**KERNEL_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+WITHOUT_KERNELS = ("pdes.machine.", "pdes.errors", "pdes.plugins")
 INTERPRETED_HOOKS: list[Callable[..., int]] = []
 
 
@@ -107,6 +108,7 @@ def _kernel_imports(module: str) -> list[str]:
     names = []
     for words in (line.replace(",", " ").split() for line in lines if line.startswith("from pdes")):
         names += [words[1], *(f"{words[1]}.{word}" for word in words[3:])]
+    names = [name for name in names if not name.startswith(WITHOUT_KERNELS)]
     return [name for name in names if name in sys.modules and not _is_package(name)]
 
 

@@ -113,7 +113,7 @@ class MpiPost:
 
         self.mpi, self.communicator = MPI, communicator
         self.rank, self.size = communicator.rank, communicator.size
-        # Summed over workers, these give each one's earliest time and the letters on their way to it.
+        # Summed over workers, these give each one's earliest time and the letters bound for it.
         self.mine, self.all = np.zeros((2, 2 * self.size), np.int64)
         self.status = MPI.Status()
         # A quick worker may send its next parcel before a slow one has taken this round's.

@@ -7,7 +7,7 @@ from pdes.engine.state import State, record, table
 from pdes.jit import inline, kernel
 
 # `order` is the sending LP and its count of sends, which no partition can change. `serial` tells an
-# event from one that was sent again after a rollback; it is odd, and its anti-message's is one less.
+# event from one that was sent again after a rollback; it is odd, and its anti-message's is 1 less.
 # `slot` is where the model's part of the event is kept.
 ENTRY = record(time_ps="i8", order="i8", serial="i8", lp="i4", slot="i4")
 RANGE = record(start="i4", end="i4")

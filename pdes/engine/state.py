@@ -123,7 +123,15 @@ class State:
         return view
 
 
-_ctypes_type: Any = cache(np.ctypeslib.as_ctypes_type)
+@cache
+def _ctypes_type(dtype: Any) -> Any:
+    """One type for each record, even when nested, because ctypes copies only like to like."""
+    if dtype.names is None:
+        return np.ctypeslib.as_ctypes_type(dtype)
+    fields = [(name, _ctypes_type(dtype[name])) for name in dtype.names]
+    last, offset = dtype.fields[dtype.names[-1]]
+    padding = ctypes.c_byte * (dtype.itemsize - offset - last.itemsize)
+    return type("Record", (ctypes.Structure,), {"_fields_": [*fields, ("padding", padding)]})
 
 
 @cache

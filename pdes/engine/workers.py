@@ -108,7 +108,12 @@ def _supervise(command: list[str], report: Report) -> tuple[int, str]:
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     # A session of their own keeps Ctrl-C from the workers, so that they end in one known way.
     with subprocess.Popen(
-        command, env=environment, stderr=subprocess.STDOUT, text=True, start_new_session=True, **pipes
+        command,
+        env=environment,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        **pipes,
     ) as launcher:
         assert launcher.stdout
         output = []

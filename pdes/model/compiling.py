@@ -3,15 +3,17 @@
 import fcntl
 import sys
 from functools import cache
+from importlib import import_module
+from typing import Any
 
+from pdes import plugins
 from pdes.errors import PdesError
 from pdes.jit import COMPILED, cache_folder, hook
 from pdes.model.simulation import Simulation, advance
-from pdes.mpi.algorithms import all_algorithms
-from pdes.mpi.communicators import ALGORITHM_ARGUMENTS
-from pdes.mpi.layout import start_ranks
-from pdes.network.routing import all_rules
-from pdes.network.wiring import RULE_ARGUMENTS
+from pdes.mpi.algorithms import ALGORITHM_ARGUMENTS, all_algorithms
+from pdes.mpi.layout import Surveyor, lay_out, start_ranks
+from pdes.network.routing import RULE_ARGUMENTS
+from pdes.network.topology import Topology
 
 
 @cache
@@ -25,14 +27,33 @@ def compile_kernels() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / "lock").open("w")
     except OSError as error:
-        raise PdesError(f"cannot keep compiled kernels in {folder.parent}: {error.strerror}. Set PDES_CACHE_DIR to a folder that you can write") from error
-    print("Compiling the simulator's kernels. This happens once, and takes about a minute.", file=sys.stderr)
+        raise PdesError(
+            f"cannot keep compiled kernels in {folder.parent}: {error.strerror}. "
+            "Set PDES_CACHE_DIR to a folder that you can write"
+        ) from error
+    print(
+        "Compiling the simulator's kernels. This happens once, and takes about a minute.",
+        file=sys.stderr,
+    )
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for kernel in (advance, start_ranks):
-            kernel.compile((Simulation._numba_type_,))  # type: ignore[attr-defined]
-        for functions, arguments in ((all_rules(), RULE_ARGUMENTS), (all_algorithms(), ALGORITHM_ARGUMENTS)):
-            for function in functions:
-                if function.__module__.startswith("pdes."):
-                    hook(function, arguments)
+        for kernel, state in (
+            (advance, Simulation),
+            (start_ranks, Simulation),
+            (lay_out, Surveyor),
+        ):
+            kernel.compile((state._numba_type_,))  # type: ignore[attr-defined]
+        for function, arguments in _hooks():
+            if plugins.is_built_in(function):
+                hook(function, arguments)
         done.touch()
+
+
+def _hooks() -> list[tuple[Any, tuple[Any, ...]]]:
+    import_module("pdes.network.topologies")
+    rules = [rule.function for named in plugins.RULES.values() for rule in named.values()]
+    rules += [kind.span for kind in Topology.__subclasses__()]
+    algorithms = [function for named in all_algorithms().values() for function in named.values()]
+    return [(rule, RULE_ARGUMENTS) for rule in rules] + [
+        (algorithm, ALGORITHM_ARGUMENTS) for algorithm in algorithms
+    ]

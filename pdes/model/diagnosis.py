@@ -42,7 +42,10 @@ class Findings:
 
 def examine(plan: Plan, sim: Simulation, ranks: NDArray[np.int64]) -> Findings:
     lps = np.flatnonzero(sim.owner == sim.worker)
-    faults = [(int(sim.faults[lp][0]), int(lp), *sim.faults[lp].item()[1:]) for lp in lps[sim.faults["code"][lps] > 0]]
+    faults = [
+        (int(sim.faults[lp][0]), int(lp), *sim.faults[lp].item()[1:])
+        for lp in lps[sim.faults["code"][lps] > 0]
+    ]
     lanes = sim.layouts["first_lane"][ranks]
     if (sim.lanes["clock_ps"][lanes] > LONGEST_RUN_PS).any():
         faults.append((TOO_LONG, 0, 0, 0))
@@ -85,7 +88,9 @@ def _items(sim: Simulation, rank: int, role: int) -> list[Any]:
 
 def _envelope(item: Any) -> str:
     who, what = int(item["who"]), int(item["what"])
-    peer, context, tag = (_plain(f)(key) for f, key in ((peer_in, who), (context_in, who), (tag_in, what)))
+    peer, context, tag = (
+        _plain(f)(key) for f, key in ((peer_in, who), (context_in, who), (tag_in, what))
+    )
     source = "any rank" if peer == ANY else f"rank {peer}"
     label = "a collective" if context & 1 else "any tag" if tag == ANY else f"tag {tag}"
     return f"from {source} ({label}, communicator {context // 2})"
@@ -100,7 +105,9 @@ def _loose_ends(sim: Simulation, ranks: NDArray[np.int64], role: int) -> Cases:
         return Cases(0, [])
     first = []
     for rank in ranks.tolist():
-        first += [(rank, f"at rank {rank} {_envelope(item)}") for item in _items(sim, rank, role)[:1]]
+        first += [
+            (rank, f"at rank {rank} {_envelope(item)}") for item in _items(sim, rank, role)[:1]
+        ]
         if len(first) == SHOWN:
             break
     return Cases(int((sim.items.cells["role"] == role).sum()), first)
@@ -149,7 +156,10 @@ def judge(plan: Plan, findings: Sequence[Findings]) -> list[str]:
             f"channels that break the cycle. These links are blocked:{_listing(count, links)}"
         )
     notices = _disagreement(plan, findings)
-    for name, words in (("unreceived", "Messages never received"), ("unanswered", "Receives never matched")):
+    for name, words in (
+        ("unreceived", "Messages never received"),
+        ("unanswered", "Receives never matched"),
+    ):
         count, cases = _merged([getattr(found, name) for found in findings])
         notices += [f"{words}: {count:,}, the first {cases[0]}."] if count else []
     count, ranks = _merged([found.stuck for found in findings])
@@ -171,8 +181,8 @@ def _disagreement(plan: Plan, findings: Sequence[Findings]) -> list[str]:
     slot = differing[0]
     comm = np.searchsorted(program.comm_start, slot, "right") - 1
     return [
-        f"Ranks {program.comm_members[firsts[slot]]} and {program.comm_members[slot]} disagree about "
-        f"the collectives on communicator {comm}: their number, kinds, roots or sizes differ."
+        f"Ranks {program.comm_members[firsts[slot]]} and {program.comm_members[slot]} disagree "
+        f"about the collectives on communicator {comm}: their number, kinds, roots or sizes differ."
     ]
 
 

@@ -10,7 +10,16 @@ import numpy as np
 
 from pdes.errors import InputError
 from pdes.machine.units import format_bytes
-from pdes.workload.program import COLLECTIVE, COMM_COLUMN, LIST, LOOP, NEXT, RECEIVE, SEND, Collective
+from pdes.workload.program import (
+    COLLECTIVE,
+    COMM_COLUMN,
+    LIST,
+    LOOP,
+    NEXT,
+    RECEIVE,
+    SEND,
+    Collective,
+)
 
 if TYPE_CHECKING:
     from pdes.model.scenario import Scenario
@@ -35,11 +44,19 @@ def _messages_of_rows(program: Program) -> np.ndarray:
     """Roughly how many messages each row sends, for one rank and one pass."""
     rows = program.rows
     mean_list = len(program.list_peers) / max(len(program.list_start) - 1, 1)
-    messages = np.where(rows["flags"] & LIST, mean_list, 1.0) * np.isin(rows["op"], (SEND, COLLECTIVE))
+    messages = np.where(rows["flags"] & LIST, mean_list, 1.0) * np.isin(
+        rows["op"], (SEND, COLLECTIVE)
+    )
     whole = (rows["op"] == COLLECTIVE) & (rows["kind"] != Collective.ALLTOALLV)
     sizes = np.diff(program.comm_start)
-    members = np.where(rows["columns"][whole] & COMM_COLUMN, np.median(sizes), sizes.take(rows["comm"][whole], mode="clip"))
-    messages[whole] = np.where(rows["kind"][whole] == Collective.ALLTOALL, members, np.log2(members + 1))
+    members = np.where(
+        rows["columns"][whole] & COMM_COLUMN,
+        np.median(sizes),
+        sizes.take(rows["comm"][whole], mode="clip"),
+    )
+    messages[whole] = np.where(
+        rows["kind"][whole] == Collective.ALLTOALL, members, np.log2(members + 1)
+    )
     return messages
 
 
@@ -53,7 +70,9 @@ def estimate_messages(program: Program) -> float:
 def estimate_bytes(scenario: Scenario, workers: int = 1) -> float:
     program, rows = scenario.program, scenario.program.rows
     receives = np.count_nonzero(rows["op"] == RECEIVE) / len(np.unique(program.first_row))
-    messages = program.ranks * min(receives + 1, MOST_MESSAGES_COUNTED) + len(program.list_peers) / 4
+    messages = (
+        program.ranks * min(receives + 1, MOST_MESSAGES_COUNTED) + len(program.list_peers) / 4
+    )
     ports = 0 if scenario.fidelity == "analytic" else len(scenario.topology.peer_port)
     tables = sum(table.nbytes for table in (rows, program.values, program.list_sizes))
     state = RANK_BYTES * program.ranks + PORT_BYTES * ports + MESSAGE_BYTES * messages
@@ -69,7 +88,7 @@ def available_bytes() -> float:
 def refuse_if_too_large(needed_bytes: float) -> None:
     if needed_bytes > available_bytes():
         raise InputError(
-            f"this job needs about {format_bytes(round(needed_bytes, -8))} of memory (an estimate), and "
-            f"there is {format_bytes(round(available_bytes(), -8))}. Use fewer ranks, "
-            "--fidelity analytic, or workers on several hosts under mpiexec"
+            f"this job needs about {format_bytes(round(needed_bytes, -8))} of memory "
+            f"(an estimate), and there is {format_bytes(round(available_bytes(), -8))}. "
+            "Use fewer ranks, --fidelity analytic, or workers on several hosts under mpiexec"
         )

@@ -20,7 +20,14 @@ from pdes.workload.program import PS_PER_SECOND
 
 BUSIEST_SHOWN = 5
 LINK_LOAD = np.dtype(
-    [("port", "i4"), ("source", "i4"), ("target", "i4"), ("bytes", "i8"), ("packets", "i8"), ("busy_s", "f8")]
+    [
+        ("port", "i4"),
+        ("source", "i4"),
+        ("target", "i4"),
+        ("bytes", "i8"),
+        ("packets", "i8"),
+        ("busy_s", "f8"),
+    ]
 )
 
 
@@ -35,7 +42,9 @@ def assemble(plan: Plan, shares: Sequence[Share]) -> Result:
     finish_ps = rank_ps.sum(axis=1)
     runtime_ps = int(finish_ps.max())
     runtime_s = runtime_ps / PS_PER_SECOND
-    phase_ps, counted, traffic = (_total(shares, name) for name in ("phase_ps", "counts", "traffic"))
+    phase_ps, counted, traffic = (
+        _total(shares, name) for name in ("phase_ps", "counts", "traffic")
+    )
     counts = dict(zip(COUNTS, counted.tolist(), strict=True))
     idle_ps = runtime_ps * program.ranks - phase_ps.sum()
     links = _link_loads(plan, np.concatenate([share.links for share in shares]))
@@ -55,8 +64,13 @@ def assemble(plan: Plan, shares: Sequence[Share]) -> Result:
         messages=counts["p2p_messages"] + counts["collective_messages"],
         bytes=counts["p2p_bytes"] + counts["collective_bytes"],
         packet_hops=counts["packet_hops"],
-        breakdown={**means(phase_ps.sum(axis=0)), "idle_s": idle_ps / (program.ranks * PS_PER_SECOND)},
-        phases={name: means(ps) for name, ps in zip(program.phases, phase_ps, strict=True) if ps.any()},
+        breakdown={
+            **means(phase_ps.sum(axis=0)),
+            "idle_s": idle_ps / (program.ranks * PS_PER_SECOND),
+        },
+        phases={
+            name: means(ps) for name, ps in zip(program.phases, phase_ps, strict=True) if ps.any()
+        },
         busiest_links=_busiest(plan, links, runtime_s),
         merit={"value": merit.amount / runtime_s, "unit": merit.unit} if merit else None,
         traffic=_traffic(plan, traffic) if traffic.any() else None,
@@ -104,7 +118,10 @@ def _busiest(plan: Plan, links: NDArray[np.void], runtime_s: float) -> list[dict
 def _traffic(plan: Plan, totals: Any) -> dict[str, float]:
     """Loads are shares of what the job's nodes can inject."""
     scenario, network = plan.scenario, plan.scenario.machine.network
-    rates = network.nic.injection, network.link.bandwidth and network.link.bandwidth * network.nic.count
+    rates = (
+        network.nic.injection,
+        network.link.bandwidth and network.link.bandwidth * network.nic.count,
+    )
     start_ps, end_ps = scenario.program.window_ps
     node_seconds = len(np.unique(scenario.node_of_rank)) * (end_ps - start_ps) / PS_PER_SECOND
     capacity_bytes = min(filter(None, rates), default=float("inf")) * node_seconds
@@ -114,7 +131,9 @@ def _traffic(plan: Plan, totals: Any) -> dict[str, float]:
         "offered_load": totals[datagrams.OFFERED_BYTES] / capacity_bytes,
         "accepted_load": totals[datagrams.ACCEPTED_BYTES] / capacity_bytes,
         "mean_latency_s": totals[datagrams.LATENCY_PS] / count / PS_PER_SECOND,
-        "p99_latency_s": datagrams.latency_quantile_ps(bins, 0.99) / PS_PER_SECOND if bins.any() else 0.0,
+        "p99_latency_s": datagrams.latency_quantile_ps(bins, 0.99) / PS_PER_SECOND
+        if bins.any()
+        else 0.0,
         "mean_hops": totals[datagrams.HOPS] / count,
     }
 

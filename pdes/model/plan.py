@@ -44,7 +44,9 @@ def make_plan(scenario: Scenario, workers: int, optimistic: bool) -> Plan:
     return Plan(scenario, survey(scenario.program), cabling, homes, owner, workers, optimistic)
 
 
-def _partition(scenario: Scenario, used_nodes: NDArray[np.int32], workers: int) -> NDArray[np.int16]:
+def _partition(
+    scenario: Scenario, used_nodes: NDArray[np.int32], workers: int
+) -> NDArray[np.int16]:
     """Ranges of nodes with equal numbers of ranks: slabs of a torus, or branches of a tree."""
     topology = scenario.topology
     cuts = used_nodes[np.arange(1, workers) * len(used_nodes) // workers]

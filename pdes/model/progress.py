@@ -61,9 +61,13 @@ def progress_bar(wanted: bool) -> Iterator[Report]:
                 from rich.console import Console
                 from rich.progress import Progress
 
-                bar = Progress(console=Console(file=sys.stderr), transient=True, redirect_stdout=False)
+                bar = Progress(
+                    console=Console(file=sys.stderr), transient=True, redirect_stdout=False
+                )
                 bars.extend([stack.enter_context(bar), bar.add_task("", total=1)])
             if wanted:
-                bars[0].update(bars[1], completed=done, description=f"Simulated {simulated_s:.4g} s")
+                bars[0].update(
+                    bars[1], completed=done, description=f"Simulated {simulated_s:.4g} s"
+                )
 
         yield report

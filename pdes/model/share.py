@@ -64,7 +64,9 @@ def read_share(plan: Plan, sim: Simulation, rounds: int, wall_s: float) -> Share
         rank_ps=rank_ps,
         phase_ps=np.array(phase_ps),
         counts=np.array([int(exact_sum(sim.ranks[name][ranks])) for name in COUNTS], object),
-        traffic=exact_sum(traffic[np.unique(sim.homes["node"][ranks])] if len(traffic) else traffic),
+        traffic=exact_sum(
+            traffic[np.unique(sim.homes["node"][ranks])] if len(traffic) else traffic
+        ),
         links=_used_links(sim),
         spans=_spans(sim),
         spans_cut=bool((sim.span_counts["value"] > SPANS_PER_RANK).any()),

@@ -1,7 +1,7 @@
 """Unfolds a COLLECTIVE row into messages, one step of its algorithm at a time.
 
 A two-level collective runs in stages: a reduce inside each node, the call itself among the nodes'
-leaders, and a broadcast inside each node, each as far as the call needs it. The root leads its node.
+leaders, and a broadcast inside each node, as far as the call needs them. The root leads its node.
 """
 
 from typing import Any
@@ -169,7 +169,9 @@ def _take_step(sim: Ranks, lane: Any, row: Any) -> bool:
         fault(sim, BAD_PEER, row.kind, max(call.send_to, call.receive_from))
         return False
     lane.step = max(call.skip_to, lane.step + 1)
-    lane.after_ps = later(reduce_ps(sim, call.reduce_bytes, flags), pack_ps(sim, call.copy_bytes, flags))
+    lane.after_ps = later(
+        reduce_ps(sim, call.reduce_bytes, flags), pack_ps(sim, call.copy_bytes, flags)
+    )
     if call.wait:
         lane.waits_for = lane.own_request
     if call.receive_from >= 0:

@@ -3,28 +3,29 @@
 from typing import Any
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from pdes.jit import hook
 from pdes.machine.schema import Choice, Machine
-from pdes.mpi.algorithms import choices_for, find_algorithm
+from pdes.mpi.algorithms import ALGORITHM_ARGUMENTS, choices_for, find_algorithm
 from pdes.mpi.ranks import CHOICE, COMM, MEMBER, NONE, Ranks
 from pdes.mpi.step import Call
 from pdes.network.rates import limit, picoseconds, ps_per_byte
 from pdes.workload.program import Collective, Program
 
-ALGORITHM_ARGUMENTS = (Call._numba_type_, types.int64)
-TWO_LEVEL_KINDS = {Collective.BARRIER, Collective.BCAST, Collective.REDUCE, Collective.ALLREDUCE}
 BUFFER_BITS = {"host": 1, "gpu": 2, None: 3}
 
 
-def set_up_collectives(sim: Ranks, machine: Machine, program: Program, kinds: set[Collective]) -> None:
+def set_up_collectives(
+    sim: Ranks, machine: Machine, program: Program, kinds: set[Collective]
+) -> None:
     choices = {kind: choices_for(kind, machine) for kind in kinds}
-    wanted = any(choice.two_level for kind in kinds & TWO_LEVEL_KINDS for choice in choices[kind])
+    wanted = any(choice.two_level for listed in choices.values() for choice in listed)
     sim.comms, sim.members = _communicators(program, sim.homes["node"], wanted)
     if (sim.comms["leaders"] != NONE).any():
-        choices |= {kind: choices_for(kind, machine) for kind in (Collective.REDUCE, Collective.BCAST)}
+        choices |= {
+            kind: choices_for(kind, machine) for kind in (Collective.REDUCE, Collective.BCAST)
+        }
     records = [
         [_choice_record(machine, kind, choice) for choice in choices.get(kind, [])]
         for kind in Collective
@@ -39,15 +40,24 @@ def set_up_collectives(sim: Ranks, machine: Machine, program: Program, kinds: se
 
 
 def _choice_record(machine: Machine, kind: Collective, choice: Choice) -> tuple[Any, ...]:
-    bounds = limit(choice.up_to), limit(choice.total_up_to), choice.min_ranks, limit(choice.max_ranks)
+    bounds = (
+        limit(choice.up_to),
+        limit(choice.total_up_to),
+        choice.min_ranks,
+        limit(choice.max_ranks),
+    )
     if tree := machine.network.offload.get(choice.algorithm):
         times_ps = max(picoseconds(tree.latency), 1), picoseconds(tree.overhead)
         how = (0, *times_ps, ps_per_byte(tree.bandwidth), tree.arity)
     else:
         address = hook(find_algorithm(kind, choice.algorithm), ALGORITHM_ARGUMENTS).address
         how = (address, 0, 0, 0.0, 0)
-    two_level = choice.two_level and kind in TWO_LEVEL_KINDS
-    conditions = BUFFER_BITS[choice.buffer], choice.power_of_two, choice.world_only, two_level
+    conditions = (
+        BUFFER_BITS[choice.buffer],
+        choice.power_of_two,
+        choice.world_only,
+        choice.two_level,
+    )
     return (*bounds, *how, *conditions)
 
 

@@ -28,7 +28,9 @@ def work_ps(sim: Ranks, flops: int, size_bytes: int, flags: int) -> int:
     if flops == 0 and size_bytes == 0:
         return 0
     speed = sim.speeds[flags & GPU]
-    return speed.launch_ps + whole_ps(max(flops * speed.ps_per_flop, size_bytes * speed.ps_per_byte))
+    return speed.launch_ps + whole_ps(
+        max(flops * speed.ps_per_flop, size_bytes * speed.ps_per_byte)
+    )
 
 
 @inline

@@ -56,7 +56,9 @@ def _costs_at(machine: Machine, path: str, buffer: str, size_bytes: int) -> dict
     paths = (None, path, "node") if path == "socket" else (None, path)
     for entry in mpi.protocols:
         if entry.path in paths and entry.buffer in (None, buffer) and size_bytes >= entry.from_size:
-            costs |= {name: getattr(entry, name) for name in costs if getattr(entry, name) is not None}
+            costs |= {
+                name: getattr(entry, name) for name in costs if getattr(entry, name) is not None
+            }
     if machine.node.gpus and (path, buffer) == ("network", "gpu"):
         costs["latency"] += 2 * machine.node.gpus.nic_link.latency
     return costs

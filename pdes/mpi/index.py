@@ -41,13 +41,12 @@ def find(sim: Ranks, rank: int, who: int, what: int) -> int:
     bits = mix(who, what)
     link = -1 - (rank * ROOTS + (bits & (ROOTS - 1)))
     bits //= ROOTS
-    while cell := item_at(sim, link):
-        item = sim.items.cells[cell]
-        if item.who == who and item.what == what:
-            break
+    while True:
+        cell = item_at(sim, link)
+        if cell == 0 or (sim.items.cells[cell].who == who and sim.items.cells[cell].what == what):
+            return link
         link = 2 * cell + (bits & 1)
         bits >>= 1
-    return link
 
 
 @kernel

@@ -180,7 +180,7 @@ def _communicate(sim: Ranks, lane: Any, row: Any) -> bool:
 
 @kernel
 def _release(sim: Ranks, lane: Any, index: int) -> None:
-    """Complete an operation on a lane's behalf. Whoever waits takes over its account of the time."""
+    """Complete an operation on a lane's behalf. Whoever waits takes over its split of the time."""
     request = complete(sim, index, lane.clock_ps, lane.clock_ps, 0.0)
     if request.done_ps == lane.clock_ps and not lane.is_first:
         request.lane_account = lane.account + 1

@@ -1,13 +1,13 @@
 """Works out what each rank's program needs, and gives the ranks their lanes and requests."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.engine.state import State, integer, table
 from pdes.errors import InputError
-from pdes.jit import entry, routine
+from pdes.jit import entry, inline
 from pdes.mpi.accounts import CAUSE_COUNT, SPANS_PER_RANK, first_account
 from pdes.mpi.datagrams import COUNTERS
 from pdes.mpi.interpreter import STEPS_PER_EVENT, resume_at
@@ -19,10 +19,10 @@ from pdes.workload.program import (
     END,
     FORK,
     HOLD,
-    LIST,
     PEER_COLUMN,
     RECEIVE,
     RELEASE,
+    ROW,
     SEND,
     TAG_COLUMN,
     WAIT,
@@ -31,6 +31,8 @@ from pdes.workload.program import (
 )
 
 TIMELINE_RANKS = 64
+MOST_REQUESTS = 1 << 28
+USES_REQUEST = sum(1 << op for op in (SEND, RECEIVE, WAIT, FORK, HOLD, RELEASE))
 # Bits of a survey's features, after one for each collective.
 ANY_SOURCE, ANY_TAG, DATAGRAMS = (1 << len(Collective) + bit for bit in range(3))
 
@@ -45,53 +47,68 @@ class Survey:
         return {kind for kind in Collective if self.features >> kind & 1}
 
 
+class Surveyor(State):
+    rows = table(ROW)
+    first_row = table("i8")
+    values = table("i8")
+    layouts = table(LAYOUT)
+    features = integer()
+
+
 def survey(program: Program) -> Survey:
-    needs = np.zeros((program.ranks, 4), np.int64)
-    tables = program.rows, program.first_row, program.values
-    features = _survey(*(np.require(table, requirements="CW") for table in tables), needs)
-    if (program.list_peers == ANY).any():
-        features |= ANY_SOURCE
-    layouts = np.zeros(program.ranks + 1, LAYOUT)
-    layouts["end_row"][:-1] = needs[:, 3]
-    for column, name in enumerate(("first_lane", "first_request", "first_processor")):
-        totals = np.cumsum(needs[:, column])
-        if totals[-1] >= 1 << 28:
-            raise InputError(f"the workload needs {totals[-1]:,} {name[6:]}s; the limit is {1 << 28:,}")
-        layouts[name][1:] = totals
-    return Survey(layouts, features)
+    state = Surveyor()
+    state.rows, state.first_row, state.values = program.rows, program.first_row, program.values
+    state.allocate("layouts", program.ranks + 1)
+    if not lay_out(state):
+        raise InputError(f"the workload uses more than {MOST_REQUESTS:,} requests and lanes in all")
+    listed_wildcard = (program.list_peers == ANY).any()
+    return Survey(state.layouts, state.features | (ANY_SOURCE if listed_wildcard else 0))
 
 
-@routine
-def _survey(rows: Any, first_row: Any, values: Any, needs: Any) -> int:
-    """Fill in each rank's lanes, requests, shared processors and last row."""
-    features = start = 0
-    while start < len(first_row):
-        end = start + 1
-        while end < len(first_row) and first_row[end] == first_row[start]:
-            end += 1
-        lanes, requests, processors, open_lanes, place = 1, 0, 0, 1, first_row[start]
-        while open_lanes:
-            row = rows[place]
-            place += 1
-            open_lanes += (row.op == FORK) - (row.op == END)
-            if row.op in (SEND, RECEIVE, WAIT, FORK, HOLD, RELEASE):
-                requests = max(requests, row.request + 1)
-            if row.op == FORK:
-                lanes, processors = max(lanes, row.peer + 1), max(processors, row.tag + 1)
-            elif row.op == COLLECTIVE:
-                features |= 1 << row.kind
-            elif row.op == SEND and row.flags & DATAGRAM:
-                features |= DATAGRAMS
-            for rank in range(start, end if row.op == RECEIVE else start):
-                peer = values[row.peer + rank] if row.columns & PEER_COLUMN else row.peer
-                tag = values[row.tag + rank] if row.columns & TAG_COLUMN else row.tag
-                features |= ANY_SOURCE * (peer == ANY and not row.flags & LIST) | ANY_TAG * (tag == ANY)
-        for rank in range(start, end):
-            # Each lane has a request of its own, and one more counts the running lanes.
-            needs[rank, 0], needs[rank, 1] = lanes, lanes + 1 + requests
-            needs[rank, 2], needs[rank, 3] = processors, place
-        start = end
-    return features
+@entry
+def lay_out(state: Surveyor) -> bool:
+    """Place each rank's lanes, requests and shared processors after those of the one before."""
+    lanes = requests = processors = end_row = 0
+    for rank in range(len(state.first_row)):
+        if rank == 0 or state.first_row[rank] != state.first_row[rank - 1]:
+            lanes, requests, processors, end_row = _needs(state, rank)
+        layout, following = state.layouts[rank], state.layouts[rank + 1]
+        if (
+            max(layout.first_request + requests, layout.first_processor + processors)
+            > MOST_REQUESTS
+        ):
+            return False
+        layout.end_row = end_row
+        following.first_lane = layout.first_lane + lanes
+        following.first_request = layout.first_request + requests
+        following.first_processor = layout.first_processor + processors
+    return True
+
+
+@inline
+def _needs(state: Surveyor, rank: int) -> tuple[int, int, int, int]:
+    end_rank, place = rank, state.first_row[rank]
+    while end_rank < len(state.first_row) and state.first_row[end_rank] == place:
+        end_rank += 1
+    lanes, requests, processors, open_lanes = 1, 0, 0, 1
+    while open_lanes:
+        row = state.rows[place]
+        place += 1
+        open_lanes += (row.op == FORK) - (row.op == END)
+        if USES_REQUEST >> row.op & 1:
+            requests = max(requests, row.request + 1)
+        if row.op == FORK:
+            lanes, processors = max(lanes, row.peer + 1), max(processors, row.tag + 1)
+        elif row.op == COLLECTIVE:
+            state.features |= 1 << row.kind
+        elif row.op == SEND and row.flags & DATAGRAM:
+            state.features |= DATAGRAMS
+        for sharer in range(rank, end_rank if row.op == RECEIVE else rank):
+            peer = state.values[row.peer + sharer] if row.columns & PEER_COLUMN else row.peer
+            tag = state.values[row.tag + sharer] if row.columns & TAG_COLUMN else row.tag
+            state.features |= ANY_SOURCE * (peer == ANY) | ANY_TAG * (tag == ANY)
+    # Each lane has a request of its own, and one more counts the running lanes.
+    return lanes, lanes + 1 + requests, processors, place
 
 
 def set_up_ranks(sim: Ranks, program: Program, found: Survey, timeline: bool) -> None:

@@ -147,7 +147,9 @@ def _oldest_posted(sim: Ranks, packet: Any, exact_link: int) -> int:
         who = who_key(ANY if form & 1 else packet.sender, packet.context, POSTED)
         link = find(sim, packet.receiver, who, what_key(ANY if form & 2 else packet.tag, 0))
         cell, rival = item_at(sim, link), item_at(sim, best)
-        if cell and (not rival or cells[rival].role != POSTED or cells[cell].count < cells[rival].count):
+        if cell and (
+            not rival or cells[rival].role != POSTED or cells[cell].count < cells[rival].count
+        ):
             best = link
     return best
 
@@ -182,7 +184,9 @@ def _oldest_arrived(sim: Ranks, rank: Any, peer: int, context: int, tag: int) ->
     cell = int(rank.oldest)
     while cell:
         item = sim.items.cells[cell]
-        fits = (peer == ANY or peer == peer_in(item.who)) and (tag == ANY or tag == tag_in(item.what))
+        fits = (peer == ANY or peer == peer_in(item.who)) and (
+            tag == ANY or tag == tag_in(item.what)
+        )
         if fits and context == context_in(item.who):
             break
         cell = item.newer

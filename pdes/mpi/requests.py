@@ -1,4 +1,4 @@
-"""Requests count open operations. One may complete at a time still to come, which saves an event."""
+"""Requests count open operations. One may complete at a future time, which saves an event."""
 
 from typing import Any
 

@@ -31,7 +31,9 @@ FIDELITIES = ("train", "packet", "analytic")
 TRAIN, PACKET_LEVEL, ANALYTIC = range(3)
 
 # Events
-ARRIVES, CREDIT_RETURNS, PORT_WAKES, DETOURS, LANDS, DELIVERED, LAUNCHES, RESUMES, UNHOLDS = range(9)
+ARRIVES, CREDIT_RETURNS, PORT_WAKES, DETOURS, LANDS, DELIVERED, LAUNCHES, RESUMES, UNHOLDS = range(
+    9
+)
 
 # Every event of the model is one of these: a packet, a train of them, or a whole message.
 PACKET = record(

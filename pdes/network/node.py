@@ -16,7 +16,7 @@ from pdes.network.clocks import CLOCK, duration_ps, later, occupy
 from pdes.network.fabric import Fabric
 from pdes.network.rates import picoseconds, ps_per_byte
 
-# Where a rank sits in its node. Its route to another is at `route + other.place`, for either buffer.
+# Where a rank sits in its node. Its routes to the other sockets or GPUs follow each other.
 SEAT = record(
     socket="i4", nic="i4", gpu="i4", host_route="i4", gpu_route="i4", to_nic="i4", to_host="i4"
 )

@@ -4,22 +4,20 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
-from numba import from_dtype, types
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.jit import hook
 from pdes.machine.schema import Link, Network
-from pdes.network.fabric import ANALYTIC, LIMITS, LINK, PACKET, Fabric, PacketPool
+from pdes.network.fabric import ANALYTIC, LIMITS, LINK, Fabric, PacketPool
 from pdes.network.rates import limit, picoseconds, ps_per_byte
 from pdes.network.router import DETOUR_ENDS, DETOUR_MISSING
-from pdes.network.routing import find_routing
+from pdes.network.routing import RULE_ARGUMENTS, find_routing
 from pdes.network.topology import Topology
 
 DEFAULT_PAYLOAD_BYTES = 4096
 DEFAULT_BUFFER_PACKETS = 8
 LARGEST_BUFFER_BYTES = 1 << 29
-RULE_ARGUMENTS = (Fabric._numba_type_, types.int64, from_dtype(PACKET))
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,9 @@ def lay_cables(network: Network, topology: Topology) -> Cabling:
     switch_link = _completed(network.switch_link, network.link)
     classes = [network.link, switch_link, _completed(network.global_link, switch_link)]
     links = [_link_record(network, link, 0) for link in classes]
-    changes = [(change, _ports_between(topology, *change.between)) for change in network.changed_links]
+    changes = [
+        (change, _ports_between(topology, *change.between)) for change in network.changed_links
+    ]
     failed = {port for change, ports in changes if change.failed for port in ports}
     changed_ports, detours = {}, [DETOUR_ENDS]
     for change, ports in changes:
