@@ -1,9 +1,10 @@
 """Finds the machines, apps and traces that come with the package."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 Kind = Literal["machines", "apps", "traces"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries them inside the package. In a checkout they stand beside it.
@@ -11,15 +12,15 @@ ROOT = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parent
 
 
 def names(kind: Kind) -> list[str]:
-    return sorted(_entries(kind))
+    return sorted(entries(kind))
 
 
 def find(kind: Kind, name: str) -> Path | None:
     """The file or folder with this name, less its suffix."""
-    return _entries(kind).get(name.lower())
+    return entries(kind).get(name.lower())
 
 
-def _entries(kind: Kind) -> dict[str, Path]:
+def entries(kind: Kind) -> dict[str, Path]:
     return {
         path.name.partition(".")[0].lower(): path
         for path in sorted((ROOT / kind).glob("[!._]*"))

@@ -29,6 +29,13 @@ def output_path(text: str) -> Path:
     return path
 
 
+def output_file(text: str) -> Path:
+    """As `output_path`, for output that cannot be a folder."""
+    if os.path.isdir(text):
+        raise argparse.ArgumentTypeError(f"{text} is a folder")
+    return output_path(text)
+
+
 def add_machine_and_workload(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("machine", metavar="MACHINE", help="a bundled name or a YAML file")
     parser.add_argument("workload", metavar="WORKLOAD", help="a bundled name, an app or a trace")
@@ -61,6 +68,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, metavar="N", help="for all random choices (default 0)")
     parser.add_argument("--allocation", metavar="RULE|FILE", help="which nodes the job gets")
     parser.add_argument("--mapping", metavar="RULE|FILE", help="which of them each rank gets")
+    add_plugin_option(parser)
+
+
+def add_plugin_option(parser: argparse.ArgumentParser) -> None:
     _add_repeated(parser, ("--plugin",), "plugins", "FILE.py", "add routing, topology or algorithm")
 
 

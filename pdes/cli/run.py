@@ -1,0 +1,84 @@
+"""`pdes run`: one prediction."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pdes.cli import options
+from pdes.cli.text import print_json
+
+if TYPE_CHECKING:
+    from pdes.result import Result
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_machine_and_workload(parser)
+    options.add_size_options(parser)
+    options.add_model_options(parser)
+    options.add_engine_options(parser)
+    output = parser.add_argument_group("output")
+    output.add_argument("--json", action="store_true", help="print the whole result as JSON")
+    output.add_argument(
+        "--sensitivity",
+        action="store_true",
+        help="also try half the latency, twice the bandwidth and twice the compute speed",
+    )
+    for flag, metavar, purpose in (
+        ("--report", "FILE.html", "write a page with figures"),
+        ("--timeline", "FILE.json", "write a timeline for Perfetto"),
+        ("--links", "FILE.csv", "write each link's traffic"),
+    ):
+        output.add_argument(flag, type=options.output_file, metavar=metavar, help=purpose)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from pdes import api
+    from pdes.cli.summary import summary_lines
+    from pdes.engine.workers import is_root
+
+    scenario = api.prepare(
+        arguments.machine,
+        arguments.workload,
+        timeline=bool(arguments.timeline or arguments.report),
+        **options.scenario_keywords(arguments),
+    )
+    result = api.run(scenario, workers=arguments.workers, sync=arguments.sync, progress=True)
+    changes = {}
+    if arguments.sensitivity:
+        from pdes.study.sensitivity import sensitivity
+
+        changes = sensitivity(result.details.scenario, arguments.workers, baseline=result)
+    if not is_root():
+        return
+    if arguments.json:
+        print_json(result.to_dict() | ({"sensitivity": changes} if changes else {}))
+    else:
+        print("\n".join(summary_lines(result, changes)), flush=True)
+    options.print_notices(result.notices)
+    _write_files(result, arguments)
+
+
+def _write_files(result: Result, arguments: argparse.Namespace) -> None:
+    if arguments.report:
+        from pdes.study.report import write_report
+
+        write_report(result, arguments.report)
+    if arguments.timeline:
+        from pdes.study.timeline import write_timeline
+
+        write_timeline(result, arguments.timeline)
+    if arguments.links:
+        _write_links(result, arguments.links)
+
+
+def _write_links(result: Result, path: Path) -> None:
+    from pdes.study.table import csv_line
+
+    name = result.details.scenario.topology.vertex_name
+    columns = ["source", "target", "bytes", "packets", "busy_s"]
+    with path.open("w", encoding="utf-8") as file:
+        file.write(csv_line(columns))
+        for source, target, *counts in result.details.links[columns].tolist():
+            file.write(csv_line([name(source), name(target), *map(str, counts)]))

@@ -1,0 +1,112 @@
+"""A prediction on one screen."""
+
+from typing import Any
+
+from pdes.cli.text import definitions, section, table
+from pdes.machine.units import format_bytes, format_seconds
+from pdes.result import Result
+from pdes.study.style import CAUSE_LABELS, format_number
+
+BAR_WIDTH = 30
+MOST_PHASES = 6
+MOST_LINKS = 3
+
+
+def summary_lines(result: Result, changes: dict[str, dict[str, Any]]) -> list[str]:
+    merit = result.merit
+    figure = f" ({format_number(merit['value'])} {merit['unit']})" if merit else ""
+    return [
+        f"Predicted runtime: {format_seconds(result.runtime_s)}{figure}",
+        f"{result.workload} on {result.machine.get('name', 'the machine')}: "
+        f"{_count(result.ranks, 'rank')} on {_count(result.nodes, 'node')}, "
+        f"{_count(result.messages, 'message')}, {format_bytes(result.bytes)}",
+        *(section("Traffic", _traffic(result.traffic)) if result.traffic else _time(result)),
+        *section("Busiest links", _links(result)),
+        *section("What would help", _changes(changes)),
+        *section("Assumed", _assumed(result)),
+    ]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _time(result: Result) -> list[str]:
+    causes = []
+    for cause, seconds in result.breakdown.items():
+        if seconds:
+            share = seconds / result.runtime_s
+            bar = "#" * round(share * BAR_WIDTH)
+            causes.append((CAUSE_LABELS[cause], format_seconds(seconds), f"{share:.1%}", bar))
+    return [
+        *section("Where the time went (mean of the ranks)", table(causes, "<>>")),
+        *section("By phase", _phases(result)),
+    ]
+
+
+def _phases(result: Result) -> list[str]:
+    totals = {name: sum(parts.values()) for name, parts in result.phases.items()}
+    names = sorted(filter(totals.__getitem__, totals), key=totals.__getitem__, reverse=True)
+    if len(names) < 2:
+        return []
+    rows = []
+    for name in names[:MOST_PHASES]:
+        parts, total = result.phases[name], totals[name]
+        cause = max(parts, key=parts.__getitem__)
+        largest = f"{parts[cause] / total:.0%} {CAUSE_LABELS[cause]}"
+        rows.append((name, format_seconds(total), f"{total / result.runtime_s:.1%}", largest))
+    if rest := names[MOST_PHASES:]:
+        total = sum(totals[name] for name in rest)
+        rows.append(
+            (f"{len(rest)} more", format_seconds(total), f"{total / result.runtime_s:.1%}", "")
+        )
+    return table(rows, "<>>")
+
+
+def _traffic(traffic: dict[str, float]) -> list[str]:
+    mean, tail = (format_seconds(traffic[f"{part}_latency_s"]) for part in ("mean", "p99"))
+    return table(
+        [
+            (
+                "load",
+                f"{traffic['offered_load']:.3f} offered, {traffic['accepted_load']:.3f} accepted",
+            ),
+            ("latency", f"{mean} mean, {tail} at the 99th percentile"),
+            ("hops", f"{traffic['mean_hops']:.2f} mean"),
+        ]
+    )
+
+
+def _links(result: Result) -> list[str]:
+    rows = [
+        (link["link"], f"{link['utilisation']:.1%} busy", format_bytes(link["bytes"]))
+        for link in result.busiest_links[:MOST_LINKS]
+    ]
+    return table(rows, "<>>")
+
+
+def _changes(changes: dict[str, dict[str, Any]]) -> list[str]:
+    rows = [
+        (change["what"], format_seconds(change["runtime_s"]), f"{change['change']:+.1%}")
+        for change in changes.values()
+    ]
+    return table(rows, "<>>")
+
+
+def _assumed(result: Result) -> list[str]:
+    chosen, engine = result.options, result.engine
+    parameters = [f"{name}={value}" for name, value in result.params.items() if value is not None]
+    model = (
+        f"{chosen['fidelity']} fidelity, {chosen['allocation']} allocation, "
+        f"{chosen['mapping']} mapping, seed {result.seed}"
+    )
+    effort = f"{_count(engine.events, 'event')} in {engine.wall_s:.2f} s"
+    if engine.workers > 1:
+        effort += f" on {engine.workers} {engine.sync} workers, {engine.rolled_back:,} rolled back"
+    pairs = [
+        ("workload", " ".join(parameters)),
+        ("machine", result.machine.get("validation", "")),
+        ("model", model),
+        ("simulated", effort),
+    ]
+    return definitions(pair for pair in pairs if pair[1])
