@@ -132,7 +132,8 @@ class Partition:
                 here = self.owner[tuple(near[step] for step in offset)]
                 there = self.owner[tuple(near[-step] for step in offset)]
                 found.append((np.count_nonzero(offset) - 1, *count_pairs(here, there, self.ranks)))
-        pairs = np.unique(np.concatenate([some for _, some, _ in found]))
+        pairs = np.sort(np.concatenate([some for _, some, _ in found]))
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # np.unique would hash, ten times slower
         shared = np.zeros((3, len(pairs)), np.int32)
         for kind, some, counts in found:
             shared[kind, np.searchsorted(pairs, some)] += counts

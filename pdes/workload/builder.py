@@ -1,9 +1,10 @@
 """The part of `Job` that gives a program its structure: loops, phases, masks, lanes and waits."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import wraps
+from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,9 +22,12 @@ from pdes.workload.program import (
     PHASE,
     WAIT,
 )
-from pdes.workload.tables import Integers, Tables
+from pdes.workload.tables import Integers, Tables, caller, place_text
 
 Device = Literal["auto", "host", "gpu"]
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
 LARGEST = 2**62 - 1
 
 
@@ -41,6 +45,26 @@ def whole(value: ArrayLike, name: str, low: int = 0, high: int = LARGEST) -> Int
     if array.dtype.kind == "i":
         return array
     return (np.rint(array) if array.dtype.kind == "f" else array).astype(np.int64)
+
+
+def block(
+    method: Callable[Arguments, Iterator[Value]],
+) -> Callable[Arguments, AbstractContextManager[Value]]:
+    """Make a context manager that the job notices if nobody enters, since it would do nothing."""
+
+    @wraps(method)
+    def call(*args: Arguments.args, **keywords: Arguments.kwargs) -> AbstractContextManager[Value]:
+        unentered, token = cast("Builder", args[0])._unentered, object()
+        unentered[token] = f"{place_text(*caller())}: job.{method.__name__}() needs a `with`"
+
+        @contextmanager
+        def enter() -> Iterator[Value]:
+            del unentered[token]
+            yield from method(*args, **keywords)
+
+        return enter()
+
+    return call
 
 
 @dataclass(eq=False)
@@ -77,6 +101,7 @@ class Builder:
         self._request_count = 0
         self._phases = ["other"]
         self._phase = 0
+        self._unentered: dict[object, str] = {}
 
     def _resize(self, ranks: int) -> None:
         self.ranks = int(whole(ranks, "the number of ranks", 1, MAX_RANKS))
@@ -91,7 +116,7 @@ class Builder:
         has_gpus = self.machine.node.gpus is not None
         self.on_gpu = bool(self._gpu_flag(has_gpus if device == "auto" else device == "gpu"))
 
-    @contextmanager
+    @block
     def repeat(self, times: int) -> Iterator[None]:
         """Run the block `times` times. Python goes through it once."""
         if np.ndim(times) or times != whole(times, "the number of repeats"):
@@ -108,7 +133,7 @@ class Builder:
             lane = self._lanes[-1]
             lane.pending = [request for request in lane.pending if request.row < first]
 
-    @contextmanager
+    @block
     def phase(self, name: str) -> Iterator[None]:
         """Count the block's time under `name` in the result."""
         if len(self._lanes) > 1:  # phases divide the time of the first lane only
@@ -122,14 +147,14 @@ class Builder:
         self._phase = outer
         self._tables.add_row(PHASE, size=outer)
 
-    @contextmanager
+    @block
     def only(self, where: ArrayLike) -> Iterator[None]:
         """Leave the block to the ranks for which `where` is true."""
         outer, self._mask = self._mask, self._active(where)
         yield
         self._mask = outer
 
-    @contextmanager
+    @block
     def concurrently(self, *, own_processor: bool = True) -> Iterator[Request]:
         """Start the block and carry on, as with a GPU stream or a thread. Wait for it to join.
 

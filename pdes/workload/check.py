@@ -329,12 +329,14 @@ def _check_collectives(rows: _Rows) -> None:
         problem = "{} block sizes, not one for each member"
         rows.refuse(lengths != comm_size[comm], problem, row, rank, lengths)
 
+    known = np.full(program.ranks, NOBODY)
     for name in ("extra", "tag"):
         for row, rank, comm, number in calls(pairwise, name):
-            # One known communicator of each rank settles most entries without a search.
-            known = np.full(program.ranks, NOBODY)
-            known[rank] = comm
             for owner, entry in _spans(program.list_start[number], list_length[number]):
+                # One known communicator of each rank settles most entries without a search.
+                comms = np.unique(comm[owner[0] : owner[-1] + 1])
+                for index, member in _spans(program.comm_start[comms], comm_size[comms]):
+                    known[program.comm_members[member]] = comms[index]
                 peer = program.list_peers[entry]
                 unsure = known[peer] != comm[owner]
                 owner, peer = owner[unsure], peer[unsure]

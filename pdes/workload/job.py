@@ -267,6 +267,8 @@ class Job(Collectives):
 
     def finish(self) -> Program:
         """The program, ending with a wait for whatever is still open."""
+        if self._unentered:
+            raise InputError(next(iter(self._unentered.values())))
         self.wait()
         return replace(
             self._tables.finish(),
@@ -303,9 +305,11 @@ class Job(Collectives):
         }
         if isinstance(peer, Messages):
             operands["flags"] |= ops.LIST
-            operands["extra"], peer = peer.lists(sending), 0
+            operands["extra"], peer = peer.lists[not sending], 0
         peers = self._operand(peer, "a peer", active, (-(2**31), 2**31), otherwise=NOBODY)
-        absent = (peers >= self.ranks) | (peers < NOBODY) | ((peers == ops.ANY) & sending)
+        # ANY must be given alone: in an array, -1 is far more often rank 0's `job.rank - 1`.
+        no_wildcard = sending or np.ndim(peer) > 0
+        absent = (peers >= self.ranks) | (peers < NOBODY) | ((peers == ops.ANY) & no_wildcard)
         if absent.any():
             rank = int(np.argmax(absent))
             raise InputError(

@@ -119,7 +119,7 @@ def _build(source: str | PathLike[str] | Build, job: Job, params: dict[str, Any]
             raise InputError("an app is a plain function, with no yield")
         if job.resizable:
             job.notice(f"The job has {job.ranks:,} ranks by default; --ranks or --nodes sets it.")
-        return Workload(name, job.finish(), to_json(values), job.fidelity)
+    return Workload(name, job.finish(), to_json(values), job.fidelity)
 
 
 def _open_app(source: str | PathLike[str] | Build) -> tuple[str, str, Build]:
@@ -157,6 +157,9 @@ def _blame(path: str) -> Iterator[None]:
             problem = str(error)
         elif isinstance(error, SyntaxError) and error.filename == path and error.lineno:
             lines, problem = [error.lineno], error.msg
+        elif isinstance(error, AttributeError) and error.name:
+            public = [name for name in dir(error.obj) if not name.startswith("_")]
+            problem += "." + nearest(error.name, public)
         elif "truth value of an array" in problem:
             problem = "an `if` cannot choose ranks; use where= or `with job.only(...)`"
         place = place_text(path, lines[-1]) if lines else Path(path).name

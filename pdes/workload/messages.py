@@ -1,15 +1,18 @@
 """Irregular patterns, in which each rank has its own number of partners."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pdes.errors import InputError
 from pdes.workload.builder import whole
+from pdes.workload.program import MAX_RANKS
 from pdes.workload.tables import Integers, Tables
 
 
 class Messages:
-    """Many messages as three arrays, made by `Job.messages`. Each rank keeps the order given."""
+    """Many messages as three arrays, made by `Job.messages`. A rank sends in the order given."""
 
     def __init__(
         self, tables: Tables, senders: ArrayLike, receivers: ArrayLike, sizes: ArrayLike
@@ -24,16 +27,19 @@ class Messages:
             shapes = ", ".join(str(array.shape) for array in arrays)
             raise InputError(f"senders, receivers and sizes differ in shape: {shapes}")
         self.senders, self.receivers, self.sizes = map(np.ravel, np.broadcast_arrays(*arrays))
-        self._stored: dict[bool, Integers] = {}
 
-    def lists(self, sending: bool) -> Integers:
-        """The number of each rank's list of sends, or of sources. They are stored once."""
-        if sending not in self._stored:
-            owners, peers = (self.senders, self.receivers)[:: 1 if sending else -1]
-            order = np.argsort(owners, kind="stable")
-            sizes = self.sizes[order] if sending else None
-            self._stored[sending] = store_lists(self._tables, owners, peers[order], sizes)
-        return self._stored[sending]
+    @cached_property
+    def lists(self) -> tuple[Integers, Integers]:
+        """The numbers of each rank's list of sends and of its list of sources, stored once."""
+        senders, receivers, sizes = self.senders, self.receivers, self.sizes
+        if (senders[1:] < senders[:-1]).any():
+            order = np.argsort(senders, kind="stable")
+            senders, receivers, sizes = senders[order], receivers[order], sizes[order]
+        sends = store_lists(self._tables, senders, receivers, sizes)
+        owners, sources = np.divmod(np.sort(receivers * np.int64(MAX_RANKS) + senders), MAX_RANKS)
+        if np.array_equal(owners, senders) and np.array_equal(sources, receivers):
+            return sends, sends  # a symmetric pattern, as most halos are
+        return sends, store_lists(self._tables, owners, sources, None)
 
 
 def store_lists(

@@ -31,7 +31,7 @@ def place_text(path: str, line: int) -> str:
     return f"{Path(path).name}, line {line}"
 
 
-def _caller() -> tuple[str, int]:
+def caller() -> tuple[str, int]:
     """The innermost frame that belongs to the app."""
     frame = sys._getframe(1)
     while frame.f_back and (
@@ -73,7 +73,7 @@ class Tables:
             else:
                 row[name] = value[0] if np.ndim(value) else value
         self.rows.append(row)
-        self._places.append(_caller())
+        self._places.append(caller())
         return len(self.rows) - 1
 
     def drop_rows_from(self, row: int) -> None:
