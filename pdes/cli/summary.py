@@ -5,7 +5,6 @@ from typing import Any
 from pdes.cli.text import definitions, section, table
 from pdes.machine.units import format_bytes, format_seconds
 from pdes.result import Result
-from pdes.study.style import CAUSE_LABELS, format_number
 
 BAR_WIDTH = 30
 MOST_PHASES = 6
@@ -14,7 +13,7 @@ MOST_LINKS = 3
 
 def summary_lines(result: Result, changes: dict[str, dict[str, Any]]) -> list[str]:
     merit = result.merit
-    figure = f" ({format_number(merit['value'])} {merit['unit']})" if merit else ""
+    figure = f" ({merit['value']:,.4g} {merit['unit']})" if merit else ""
     return [
         f"Predicted runtime: {format_seconds(result.runtime_s)}{figure}",
         f"{result.workload} on {result.machine.get('name', 'the machine')}: "
@@ -31,13 +30,17 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def _label(cause: str) -> str:
+    return cause.removesuffix("_s").replace("_", " ")
+
+
 def _time(result: Result) -> list[str]:
     causes = []
     for cause, seconds in result.breakdown.items():
         if seconds:
             share = seconds / result.runtime_s
             bar = "#" * round(share * BAR_WIDTH)
-            causes.append((CAUSE_LABELS[cause], format_seconds(seconds), f"{share:.1%}", bar))
+            causes.append((_label(cause), format_seconds(seconds), f"{share:.1%}", bar))
     return [
         *section("Where the time went (mean of the ranks)", table(causes, "<>>")),
         *section("By phase", _phases(result)),
@@ -53,7 +56,7 @@ def _phases(result: Result) -> list[str]:
     for name in names[:MOST_PHASES]:
         parts, total = result.phases[name], totals[name]
         cause = max(parts, key=parts.__getitem__)
-        largest = f"{parts[cause] / total:.0%} {CAUSE_LABELS[cause]}"
+        largest = f"{parts[cause] / total:.0%} {_label(cause)}"
         rows.append((name, format_seconds(total), f"{total / result.runtime_s:.1%}", largest))
     if rest := names[MOST_PHASES:]:
         total = sum(totals[name] for name in rest)
