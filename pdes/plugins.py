@@ -66,13 +66,13 @@ def collective(kind: str, name: str) -> Callable[[Function], Function]:
 
 def collective_kind(name: str) -> Collective:
     kinds = {plain_name(kind.name): kind for kind in Collective}
-    return look_up(kinds, name, "collective")
+    return look_up(kinds, name, "a collective")
 
 
 def look_up(entries: Mapping[str, Any], name: str, what: str) -> Any:
     if not isinstance(name, str) or plain_name(name) not in entries:
         raise InputError(
-            f"unknown {what} {name!r}.{nearest(str(name), entries)} "
+            f"{what} cannot be {name!r}.{nearest(str(name), entries)} "
             f"The choices are {', '.join(entries)}"
         )
     return entries[plain_name(name)]

@@ -39,16 +39,16 @@ def find_routing(network: Network, topology: Topology) -> Routing:
     for kind in (plugins.ANY_TOPOLOGY, topology.family, topology.kind):
         rules |= plugins.RULES.get(kind, {})
     name = network.routing or topology.default_routing
-    rule = plugins.look_up(rules, name, f"network.routing for a {topology.kind}:")
+    rule = plugins.look_up(rules, name, f"network.routing on a {topology.kind}")
     # Another rule's options are let through, so that one file serves a sweep over rules.
     known = [*topology.parameters, *(key for other in rules.values() for key in other.options)]
     for key in network.parameters:
         if key not in known:
-            raise InputError(f"nothing uses network.parameters.{key}.{nearest(key, known)}")
+            raise InputError(f"network.parameters.{key} is used by nothing.{nearest(key, known)}")
     channels = rule.channels(topology) if callable(rule.channels) else rule.channels
     if channels not in range(1, MAX_CHANNELS + 1):
         raise InputError(
-            f"{name} routing needs {channels} virtual channels on this network, "
+            f"network.routing {name} needs {channels} virtual channels on this network, "
             f"and a link has from 1 to {MAX_CHANNELS}"
         )
     options = [_number(key, network.parameters.get(key, x)) for key, x in rule.options.items()]

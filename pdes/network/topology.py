@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from pdes import plugins
 from pdes.errors import InputError
-from pdes.machine.schema import Network, plain_name
+from pdes.machine.schema import MAX_NODES, Network, plain_name
 
 LINK, SWITCH_LINK, GLOBAL_LINK = range(3)
-MAX_NODES = 1 << 24
 MAX_PORTS = 1 << 27
 
 
@@ -136,17 +135,11 @@ def check_size(nodes: int, ports: int) -> None:
             raise InputError(f"the network has {count:,} {what}, and the limit is {limit:,}")
 
 
-def required(network: Network, *keys: str) -> list[Any]:
-    if missing := [f"network.{key}" for key in keys if not getattr(network, key)]:
-        raise InputError(f"a {network.topology} network needs {' and '.join(missing)}")
-    return [getattr(network, key) for key in keys]
-
-
 def fitted_nodes(network: Network, capacity: int) -> int:
     if capacity < (network.nodes or 1):
         raise InputError(
-            f"the {network.topology} has room for {capacity:,} nodes with {network.nic.count} "
-            f"NICs each, which is fewer than {network.nodes or 1:,}"
+            f"network.nodes: the {network.topology} has room for {capacity:,} nodes with "
+            f"{network.nic.count} NICs each, which is fewer than {network.nodes or 1:,}"
         )
     return network.nodes or capacity
 

@@ -66,8 +66,8 @@ def choices_for(kind: Collective, machine: Machine) -> list[Choice]:
     """
     own = []
     for key, listed in machine.mpi.collectives.items():
+        key_kind = plugins.collective_kind(key)
         try:
-            key_kind = plugins.collective_kind(key)
             choices = [_choice(algorithm=listed)] if isinstance(listed, str) else listed
             checked = [_checked(key_kind, choice, machine) for choice in choices]
         except InputError as error:
@@ -82,7 +82,7 @@ def _choice(**keys: Any) -> Choice:
 
 
 def _algorithm_of(kind: Collective) -> str:
-    return f"{Collective(kind).name.lower()} algorithm"
+    return f"the {Collective(kind).name.lower()} algorithm"
 
 
 def _checked(kind: Collective, choice: Choice, machine: Machine) -> Choice:

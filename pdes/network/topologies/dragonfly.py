@@ -24,7 +24,6 @@ from pdes.network.topology import (
     Cabling,
     Topology,
     fitted_nodes,
-    required,
 )
 from pdes.plugins import routing_rule, topology
 
@@ -226,7 +225,8 @@ class Dragonfly(Topology):
 @topology("dragonfly")
 def dragonfly(network: Network) -> Dragonfly:
     keys = ("groups", "switches_per_group", "nics_per_switch", "links_between_groups")
-    sizes = _from_radix(network) if network.radix else required(network, *keys)
+    sizes = _from_radix(network) if network.radix else [getattr(network, key) for key in keys]
+    sizes[-1] = sizes[-1] or _balanced_links(*sizes[:-1])
     groups, switches, switch_nics, links = sizes
     nics = network.nic.count
     nodes = fitted_nodes(network, groups * switches * switch_nics // nics)
@@ -260,15 +260,21 @@ def dragonfly(network: Network) -> Dragonfly:
     result = Dragonfly(
         nodes=nodes, nics=nics, wiring=np.array(wiring, np.int64), **described, **cabling.tables()
     )
-    if network.radix:
+    if not network.links_between_groups:
         listed = ", ".join(f"{key}: {size}" for key, size in described.items())
         result.notices.append(f"The dragonfly is built with {listed}.")
     return result
 
 
+def _balanced_links(groups: int, switches: int, switch_nics: int, taper: float = 1.0) -> int:
+    """Links between two groups that give a group one global link for every `taper` NICs."""
+    return max(round(switches * switch_nics / taper / max(groups - 1, 1)), 1)
+
+
 def _from_radix(network: Network) -> list[int]:
     """The balanced design: a quarter of the ports for NICs, half local, and the rest global."""
-    nodes, radix = required(network, "nodes", "radix")
+    nodes, radix = network.nodes, network.radix
+    assert nodes and radix, "checked when the machine is loaded"
     endpoints = nodes * network.nic.count
     switch_nics = max((radix + 1) // 4, 1)
     switches = min(2 * switch_nics, math.ceil(endpoints / switch_nics))
@@ -276,8 +282,8 @@ def _from_radix(network: Network) -> list[int]:
     if groups == 1:
         return [1, switches, switch_nics, 1]
     spare_ports = radix - switch_nics - (switches - 1)
-    wanted = switches * switch_nics / (network.taper or 1.0)
-    links = min(max(round(wanted / (groups - 1)), 1), switches * spare_ports // (groups - 1))
+    wanted = _balanced_links(groups, switches, switch_nics, network.taper or 1.0)
+    links = min(wanted, switches * spare_ports // (groups - 1))
     if links < 1:
         raise InputError(f"network.radix {radix} is too small for a dragonfly of {nodes:,} nodes")
     return [groups, switches, switch_nics, links]

@@ -24,7 +24,6 @@ from pdes.network.topology import (
     Topology,
     check_size,
     fitted_nodes,
-    required,
 )
 from pdes.plugins import routing_rule, topology
 
@@ -173,8 +172,12 @@ class FatTree(Topology):
 @topology("fat-tree")
 def fat_tree(network: Network) -> FatTree:
     nics = network.nic.count
-    down, up = _from_radix(network) if network.radix else required(network, "down", "up")
-    _check(down, up, nics)
+    down, up = (network.down, network.up) if network.down and network.up else _from_radix(network)
+    if up[0] not in (1, nics):
+        raise InputError(
+            f"network.up starts with {up[0]} rails, so network.nic.count should be {up[0]}, "
+            f"not {nics}"
+        )
     node_endpoints = nics // up[0]
     run = down[0] if network.rail_optimised else 1
     nodes = fitted_nodes(network, math.prod(down) // (run * node_endpoints) * run)
@@ -200,20 +203,10 @@ def fat_tree(network: Network) -> FatTree:
     return tree
 
 
-def _check(down: list[int], up: list[int], nics: int) -> None:
-    if len(down) != len(up):
-        raise InputError(f"network.down has {len(down)} levels, but network.up has {len(up)}")
-    if up[0] not in (1, nics):
-        raise InputError(
-            f"network.up starts with {up[0]} rails, so network.nic.count should be {up[0]}, "
-            f"not {nics}"
-        )
-    check_size(0, math.prod(down))
-
-
 def _from_radix(network: Network) -> tuple[list[int], list[int]]:
     """The lowest tree that holds the nodes. Only the leaves are tapered."""
-    nodes, radix = required(network, "nodes", "radix")
+    nodes, radix = network.nodes, network.radix
+    assert nodes and radix, "checked when the machine is loaded"
     nics, taper = network.nic.count, network.taper or 1.0
     check_size(nodes, nodes * nics)
     if nodes * nics <= radix and not network.rail_optimised:

@@ -1,1 +1,363 @@
-"""Any graph."""
+"""Any graph, routed on shortest paths.
+
+Switches are put in an order, lowest next to the nodes. Routes that only climb and then descend
+cannot wait for each other in a circle, so a packet takes a new channel only where it turns from
+descending to climbing. A tree needs one channel, a ring two.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pdes.engine.random import below, mix
+from pdes.errors import InputError
+from pdes.jit import inline, routine
+from pdes.machine.messages import nearest
+from pdes.machine.schema import Network
+from pdes.network.fabric import Fabric, has_failed
+from pdes.network.routing import arrive_by_switches, load_ps
+from pdes.network.topology import LINK, SWITCH_LINK, Cabling, Topology, check_size
+from pdes.plugins import routing_rule, topology
+
+# The wiring starts with these words. The last five say where its tables start:
+# - for each NIC, its switch's row of distances and its port there, as row << 32 | port;
+# - each switch's place in the order;
+# - where each switch's neighbouring switches start, and those, in the order of its first ports;
+# - a row for each switch that has nodes, of the distances to it, a byte for each switch.
+NODES, NICS, SWITCHES, ATTACHMENTS, HEIGHTS, STARTS, NEIGHBOURS, DISTANCES = range(8)
+UNREACHABLE = 255
+MAX_DISTANCES = 1 << 28
+MAX_LINKS = 1 << 22
+# `packet.via` holds whether the last hop descended, the channel, and the product of the numbers of
+# choices so far.
+CHANNEL_SHIFT, CHOICES_SHIFT, MAX_CHOICES = 1, 5, (1 << 26) - 1
+
+
+@inline
+def _attachment(net: Fabric, node: int, nic: int) -> tuple[int, int]:
+    word = net.wiring[net.wiring[ATTACHMENTS] + node * net.wiring[NICS] + nic]
+    return word >> 32, word & 0xFFFFFFFF
+
+
+@inline
+def _distance(net: Fabric, row: int, switch: int) -> int:
+    cell = row * net.wiring[SWITCHES] + switch
+    return (net.wiring[net.wiring[DISTANCES] + (cell >> 3)] >> 8 * (cell & 7)) & 0xFF
+
+
+@inline
+def _goal(net: Fabric, switch: int, packet: Any) -> tuple[int, int, int]:
+    """The target's row, its port and its distance: by another NIC if its own is on another rail."""
+    row = port = distance = 0
+    for other in range(-1, net.wiring[NICS]):
+        row, port = _attachment(net, packet.target, packet.nic if other < 0 else other)
+        distance = _distance(net, row, switch)
+        if distance != UNREACHABLE:
+            break
+    return row, port, distance
+
+
+@inline
+def _neighbours(net: Fabric, switch: int) -> tuple[int, int]:
+    """Where a switch's neighbours start in the wiring, and how many there are."""
+    start = net.wiring[net.wiring[STARTS] + switch]
+    return net.wiring[NEIGHBOURS] + start, net.wiring[net.wiring[STARTS] + switch + 1] - start
+
+
+@inline
+def _route(net: Fabric, here: int, packet: Any, adapts: bool) -> int:
+    wiring, switch = net.wiring, here - net.wiring[NODES]
+    row, exit_port, distance = _goal(net, switch, packet)
+    if distance == 0:
+        return exit_port
+    first, ports = _neighbours(net, switch)
+    count = 0
+    for port in range(ports):
+        count += _distance(net, row, wiring[first + port]) < distance
+
+    # The target's number is spent digit by digit, which on a fat tree is d-mod-k.
+    note = 1 << CHOICES_SHIFT if packet.via < 0 else packet.via + 0
+    choices, endpoint = note >> CHOICES_SHIFT, packet.target * wiring[NICS] + packet.nic
+    if choices * count <= wiring[NODES] * wiring[NICS]:
+        choice = endpoint // choices % count
+    else:
+        choice = below(mix(endpoint, here), count)
+
+    best, best_ps = -1, np.inf
+    for port in range(ports):
+        if _distance(net, row, wiring[first + port]) < distance:
+            cost_ps = load_ps(net, here, port) if adapts else 1.0 * has_failed(net, here, port)
+            if best < 0 or cost_ps < best_ps or (cost_ps == best_ps and choice == 0):
+                best, best_ps = port, cost_ps
+            choice -= 1
+
+    descends = wiring[wiring[HEIGHTS] + wiring[first + best]] < wiring[wiring[HEIGHTS] + switch]
+    channel = ((note >> CHANNEL_SHIFT) & 15) + (note & 1 == 1 and not descends)
+    packet.channel = channel
+    choices = min(choices * count, MAX_CHOICES)
+    packet.via = choices << CHOICES_SHIFT | channel << CHANNEL_SHIFT | descends
+    return best
+
+
+@routing_rule("shortest", "graph", channels=lambda graph: graph.channels)
+def shortest(net: Fabric, here: int, packet: Any) -> int:
+    """Targets are spread over the shortest paths."""
+    return _route(net, here, packet, False)
+
+
+@routing_rule("adaptive", "graph", channels=lambda graph: graph.channels)
+def adaptive(net: Fabric, here: int, packet: Any) -> int:
+    """The least busy port that is on a shortest path."""
+    return _route(net, here, packet, True)
+
+
+def span(net: Fabric, here: int, packet: Any) -> int:
+    # Switches with nodes are numbered first, so each has the number of its row.
+    switch, _ = _attachment(net, here, packet.nic)
+    return arrive_by_switches(net, packet, _goal(net, switch, packet)[2], 0)
+
+
+@routine
+def _search(starts: Any, neighbours: Any, heights: Any, distances: Any) -> int:
+    """Fill in each row of distances. Return the most turns upwards on any shortest path."""
+    rows, switches = distances.shape
+    queue = np.empty(switches, np.int64)
+    # The most turns still to come at each switch, having climbed to it or descended to it.
+    turns = np.empty((switches, 2), np.int64)
+    most = 0
+    for row in range(rows):
+        distance = distances[row]
+        turns[:] = 0
+        queue[0], distance[row], head, tail = row, 0, 0, 1
+        while head < tail and distance[queue[head]] < UNREACHABLE - 1:
+            near = queue[head]
+            head += 1
+            for far in neighbours[starts[near] : starts[near + 1]]:
+                if distance[far] == UNREACHABLE:
+                    distance[far], queue[tail] = distance[near] + 1, far
+                    tail += 1
+                if distance[far] > distance[near]:
+                    climbs = int(heights[near] > heights[far])
+                    turns[far, 0] = max(turns[far, 0], turns[near, 1 - climbs])
+                    turns[far, 1] = max(turns[far, 1], turns[near, 1 - climbs] + climbs)
+        most = max(most, turns[:rows, 0].max())
+    return most
+
+
+@dataclass(kw_only=True, eq=False)
+class Graph(Topology):
+    names: list[str]
+    # The switch of each NIC of each node, counted from the first switch.
+    switch_of: NDArray[np.int64]
+    channels: int
+
+    family = "graph"
+    default_routing = "shortest"
+    span = span
+
+    @property
+    def distances(self) -> NDArray[np.uint8]:
+        rows, switches = self.switch_of.max() + 1, self.vertices - self.nodes
+        cells = self.wiring[self.wiring[DISTANCES] :].view(np.uint8)
+        return cells[: rows * switches].reshape(rows, switches)
+
+    def hops(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.int64]:
+        a, b, switch = np.asarray(a), np.asarray(b), self.switch_of[:, 0]
+        return np.where(a == b, 0, self.distances[switch[b], switch[a]].astype(np.int64) + 2)
+
+    def anchors(self) -> NDArray[np.int64]:
+        _, first_nics = np.unique(self.switch_of, return_index=True)
+        anchors = list(first_nics // self.nics)
+        for switch in range(len(anchors), self.vertices - self.nodes):
+            distances = self.distances[:, switch]
+            nearest_rows = np.flatnonzero(distances == distances.min())
+            anchors.append(anchors[nearest_rows[switch % len(nearest_rows)]])
+        return np.array(anchors)
+
+    def diameter(self) -> int:
+        used = np.unique(self.switch_of[:, 0])
+        return int(self.distances[np.ix_(used, used)].max()) + 2 if self.nodes > 1 else 0
+
+    def bisection(self) -> tuple[float, bool]:
+        """The flow from the first half of the nodes to the second. Another split may give less."""
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import maximum_flow
+
+        if np.isinf(self.bandwidths[LINK]):
+            return np.inf, False
+        vertex = np.repeat(np.arange(self.vertices), np.diff(self.port_start))
+        vertex = np.where(vertex < self.nodes, vertex >= self.nodes // 2, vertex + 1)
+        bandwidths = np.array(self.bandwidths)[self.link_class]
+        unit = bandwidths.sum() / 2**30  # the solver takes 32-bit integers
+        capacities = np.round(bandwidths / unit).astype(np.int32)
+        size = (self.vertices + 1,) * 2
+        flow = maximum_flow(csr_array((capacities, (vertex, vertex[self.peer_port])), size), 0, 1)
+        return float(f"{flow.flow_value * unit:.3g}"), False
+
+    def vertex_name(self, vertex: int) -> str:
+        return self.names[vertex]
+
+    @cached_property
+    def _vertex_named(self) -> dict[str, int]:
+        return {name.lower(): vertex for vertex, name in enumerate(self.names)}
+
+    def find_vertex(self, name: str) -> int:
+        text = str(name).strip().lower()
+        for spelling in (text, f"node {text}"):
+            if spelling in self._vertex_named:
+                return self._vertex_named[spelling]
+        raise InputError(f"the network has no {name!r}.{nearest(text, self.names[:10_000])}")
+
+
+@topology("graph")
+def graph(network: Network, hosts: str | None = None, cables: int = 1) -> Graph:
+    from pdes.network.topologies.graph_files import read_graph
+
+    links, node_names, notices = read_graph(Path(str(network.file)), hosts, cables)
+    try:
+        result = from_links(links, network, node_names)
+    except InputError as error:
+        raise InputError(f"{network.file}: {error}") from None
+    result.notices[:0] = notices
+    return result
+
+
+def from_links(links: Iterable[Any], network: Network, node_names: Sequence[str] = ()) -> Graph:
+    """Each link is a pair of ends: a whole number is a node, and anything else names a switch."""
+    nodes, pairs, names = _number_ends(links, node_names)
+    nics, notices = network.nic.count, []
+    forwarders = np.unique(pairs[(pairs < nodes).all(axis=1)])
+    if len(forwarders):
+        own_switch = np.arange(len(names))
+        own_switch[forwarders] = len(names) + np.arange(len(forwarders))
+        pairs = np.vstack([own_switch[pairs], np.c_[forwarders, own_switch[forwarders]]])
+        names += [f"{names[node]} switch" for node in forwarders]
+        notices.append("Each node that is linked to a node has a switch of its own, one hop away.")
+
+    # Number the switches from 0, those with nodes first.
+    pairs.sort(axis=1)
+    has_node = pairs[:, 0] < nodes
+    is_edge = np.isin(np.arange(nodes, len(names)), pairs[has_node, 1])
+    order = np.argsort(~is_edge, kind="stable")
+    names[nodes:] = [names[nodes + switch] for switch in order]
+    number = np.concatenate([np.arange(nodes), np.argsort(order)])
+    node_links, trunks = number[pairs[has_node]], number[pairs[~has_node]]
+    rows, switches = int(is_edge.sum()), len(order)
+    check_size(nodes, 2 * (nodes * nics + len(trunks)))
+    if rows * switches > MAX_DISTANCES:
+        raise InputError(
+            f"{switches:,} switches, {rows:,} of them with nodes, are too many: "
+            f"the product can be {MAX_DISTANCES:,}"
+        )
+
+    parts, heights = _survey(trunks, rows, switches)
+    switch_of = _attach(node_links, parts, nics, names[:nodes])
+    cabling, ports = _lay_cables(trunks, switch_of, switches)
+    starts = np.cumsum([0, *np.bincount(trunks.ravel(), minlength=switches)])
+    neighbours = trunks[:, ::-1].ravel()[np.argsort(trunks.ravel(), kind="stable")]
+    tables = [(switch_of << 32 | ports).ravel(), heights, starts, neighbours]
+    offsets = DISTANCES + 1 + np.cumsum([0, *map(len, tables)])
+    blank = np.broadcast_to(-1, rows * switches // 8 + 1)
+    result = Graph(
+        nodes=nodes,
+        nics=nics,
+        names=names,
+        switch_of=switch_of,
+        channels=1,
+        wiring=np.concatenate([[nodes, nics, switches], offsets, *tables, blank]),
+        notices=notices,
+        **cabling.tables(),
+    )
+    result.channels += _search(starts, neighbours, heights, result.distances)
+    if result.distances.max() == UNREACHABLE and _has_long_route(result.distances, parts):
+        raise InputError(f"a route can cross at most {UNREACHABLE - 1} links between switches")
+    return result
+
+
+def _has_long_route(distances: NDArray[np.uint8], parts: NDArray[Any]) -> bool:
+    return any((row[parts == parts[at]] == UNREACHABLE).any() for at, row in enumerate(distances))
+
+
+def _number_ends(links: Iterable[Any], node_names: Sequence[str]) -> tuple[int, Any, list[str]]:
+    """The number of nodes, the links as pairs of vertices, and each vertex's name."""
+    switches: dict[Hashable, int] = {}
+
+    def number(end: Any) -> int:
+        if not isinstance(end, Integral):
+            return -1 - switches.setdefault(end, len(switches))
+        if end not in range(MAX_LINKS):
+            raise InputError(f"a node's number should be from 0 to {MAX_LINKS - 1:,}, not {end}")
+        return int(end)
+
+    if not isinstance(links, Iterable):
+        raise InputError(f"a topology should return or yield pairs of ends, not {links!r:.60}")
+    ends: list[int] = []
+    for link in links:
+        if isinstance(link, str) or len(link) != 2 or link[0] == link[1]:
+            raise InputError(f"a link should be a pair of different ends, not {link!r:.60}")
+        if len(ends) == 2 * MAX_LINKS:
+            raise InputError(f"a graph can have at most {MAX_LINKS:,} links")
+        ends += number(link[0]), number(link[1])
+    nodes = max([-1, *ends]) + 1
+    if nodes == 0:
+        raise InputError("the network has no nodes")
+    pairs = np.array(ends).reshape(-1, 2)
+    names = list(node_names) or [f"node {node}" for node in range(nodes)]
+    return nodes, np.where(pairs < 0, nodes - 1 - pairs, pairs), names + list(map(str, switches))
+
+
+def _survey(trunks: NDArray[Any], rows: int, switches: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Which connected part each switch is in, and its place in the order."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components, dijkstra
+
+    matrix = csr_array((np.ones(len(trunks)), trunks.T.astype(np.int32)), (switches, switches))
+
+    def distance_from(sources: Any) -> NDArray[np.float64]:
+        return dijkstra(matrix, directed=False, indices=sources, unweighted=True, min_only=True)
+
+    _, parts = connected_components(matrix, directed=False)
+    roots = np.unique(parts, return_index=True)[1]
+    order = np.lexsort([-distance_from(roots), distance_from(np.arange(rows))])
+    return parts, np.argsort(order)
+
+
+def _attach(node_links: NDArray[Any], parts: NDArray[Any], nics: int, names: list[str]) -> Any:
+    """Each NIC's switch. A node with fewer links than NICs has several cables on some."""
+    node, switch = node_links.T
+    counts = np.bincount(node, minlength=len(names))
+    if counts.min() == 0:
+        raise InputError(f"{names[counts.argmin()]} has no link")
+    if counts.max() > nics:
+        raise InputError(
+            f"{names[counts.argmax()]} has {counts.max()} links, "
+            f"but network.nic.count is {nics}; each needs a NIC"
+        )
+    listed = switch[np.lexsort([parts[switch], node])]
+    switch_of = listed[(np.cumsum(counts) - counts)[:, None] + np.arange(nics) % counts[:, None]]
+    apart = (parts[switch_of] != parts[switch_of[0]]).any(axis=1)
+    if apart.any():
+        raise InputError(f"no route joins {names[0]} and {names[apart.argmax()]} from every NIC")
+    return switch_of
+
+
+def _lay_cables(trunks: NDArray[Any], switch_of: Any, switches: int) -> tuple[Cabling, Any]:
+    """The port tables, and each NIC's port on its switch. Ports to switches come first."""
+    nodes, nics = switch_of.shape
+    ends = np.concatenate([trunks.ravel(), switch_of.ravel()])
+    counts = np.bincount(ends, minlength=switches)
+    ports = np.argsort(np.argsort(ends, kind="stable")) - (np.cumsum(counts) - counts)[ends]
+    trunk_ports, nic_ports = np.split(ports, [trunks.size])
+    cabling = Cabling((nodes, nics), *((1, count) for count in counts.tolist()))
+    one, other = nodes + trunks.T
+    cabling.join((one, trunk_ports[::2]), (other, trunk_ports[1::2]), SWITCH_LINK)
+    nic_ports = nic_ports.reshape(nodes, nics)
+    node, nic = np.ogrid[:nodes, :nics]
+    cabling.join((node, nic), (nodes + switch_of, nic_ports), LINK)
+    return cabling, nic_ports

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from pdes.errors import InputError
 from pdes.jit import inline
-from pdes.machine.schema import Network, Partition, plain_name
+from pdes.machine.schema import Network, plain_name
 from pdes.network.fabric import Fabric, has_credit
 from pdes.network.routing import divide, divisor, load_ps
-from pdes.network.topology import LINK, Cabling, Topology, required
+from pdes.network.topology import LINK, Cabling, Topology
 from pdes.plugins import routing_rule, topology
 
 # The wiring has these words for each dimension: its size as a divisor, and whether it wraps.
@@ -143,13 +143,9 @@ class Torus(Topology):
 @topology("mesh")
 @topology("torus")
 def torus(network: Network, nodes_needed: int | None) -> Torus:
-    (whole_shape,) = required(network, "shape")
-    whole = Partition(shape=whole_shape, wrap=True if network.wrap is None else network.wrap)
-    part = _smallest_partition(whole, network.partitions, nodes_needed)
+    part = _smallest_partition(network, nodes_needed)
     shape, nodes = tuple(part.shape), math.prod(part.shape)
-    wrap = part.wrap if isinstance(part.wrap, list) else [part.wrap] * len(shape)
-    if len(wrap) != len(shape):
-        raise InputError(f"wrap has {len(wrap)} entries, but the shape is {part.shape}")
+    wrap = part.wrap if isinstance(part.wrap, list) else [part.wrap is not False] * len(shape)
     is_mesh = plain_name(network.topology) == "mesh"
     wrap = [wraps and size > 1 and not is_mesh for size, wraps in zip(shape, wrap, strict=True)]
 
@@ -176,15 +172,17 @@ def torus(network: Network, nodes_needed: int | None) -> Torus:
     )
     if result.diameter() >= MAX_HOPS:
         raise InputError(f"network.shape: a route can have at most {MAX_HOPS - 1:,} hops")
-    if part is not whole:
+    if part is not network:
         sides = "x".join(map(str, shape))
         result.notices.append(f"The job gets a {sides} {'torus' if any(wrap) else 'mesh'}.")
     return result
 
 
-def _smallest_partition(whole: Partition, parts: list[Partition], needed: int | None) -> Partition:
-    def size(part: Partition) -> int:
+def _smallest_partition(network: Network, needed: int | None) -> Any:
+    """A partition, or the network itself: either has a shape and a wrap."""
+
+    def size(part: Any) -> int:
         return math.prod(part.shape)
 
-    enough = [part for part in parts if needed and needed <= size(part) < size(whole)]
-    return min(enough, key=size, default=whole)
+    enough = [part for part in network.partitions if size(part) >= (needed or math.inf)]
+    return min([network, *enough], key=size)

@@ -1,0 +1,36 @@
+"""What a plug-in's routing rules and collective algorithms can call."""
+
+from pdes.engine.primitives import bit_length
+from pdes.jit import inline
+from pdes.mpi.algorithms import patterns
+from pdes.mpi.step import blocks_bytes, listed_receive, listed_send
+from pdes.network.fabric import (
+    backlog_ps,
+    credits_in_use,
+    has_credit,
+    has_failed,
+    neighbour,
+    port_count,
+    random_below,
+)
+from pdes.network.topologies import dragonfly, fat_tree, graph, torus
+
+__all__ = [
+    "backlog_ps",
+    "bit_length",
+    "blocks_bytes",
+    "credits_in_use",
+    "dragonfly",
+    "fat_tree",
+    "graph",
+    "has_credit",
+    "has_failed",
+    "inline",
+    "listed_receive",
+    "listed_send",
+    "neighbour",
+    "patterns",
+    "port_count",
+    "random_below",
+    "torus",
+]
