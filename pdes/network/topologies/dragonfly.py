@@ -170,8 +170,8 @@ def span(net: Fabric, here: int, packet: Any) -> int:
 
 
 @routine
-def _count_hops(wiring: Any, sources: Any, targets: Any, hops: Any) -> None:
-    for index, (source, target) in enumerate(zip(sources, targets)):  # noqa: B905
+def _count_hops(wiring: Any, ends: Any, hops: Any) -> None:
+    for index, (source, target) in enumerate(ends.T):
         start, end = _attachment(wiring, source, 0)[0], _attachment(wiring, target, 0)[0]
         local, between_groups = _links_between(wiring, start, end, target)
         hops[index] = 0 if source == target else 2 + local + between_groups
@@ -191,7 +191,7 @@ class Dragonfly(Topology):
     def hops(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.int64]:
         ends = np.array(np.broadcast_arrays(a, b), np.int64)
         hops = np.empty(ends.shape[1:], np.int64)
-        _count_hops(self.wiring, *ends.reshape(2, -1), hops.reshape(-1))
+        _count_hops(self.wiring, ends.reshape(2, -1), hops.reshape(-1))
         return hops
 
     def anchors(self) -> NDArray[np.int64]:
@@ -256,7 +256,7 @@ def dragonfly(network: Network) -> Dragonfly:
     cabling.join((first + member, first_global + port), far_end, GLOBAL_LINK)
 
     wiring = [nodes, nics, groups, *divisor(switch_nics), *divisor(switches), *divisor(links)]
-    described = dict(zip(keys, sizes, strict=True))
+    described: dict[str, Any] = dict(zip(keys, sizes, strict=True))
     result = Dragonfly(
         nodes=nodes, nics=nics, wiring=np.array(wiring, np.int64), **described, **cabling.tables()
     )

@@ -109,7 +109,8 @@ def _read_slurm(lines: Lines) -> tuple[Pairs, list[str]]:
         if name in switches:
             raise InputError(f"{place}: switch {name} is defined twice")
         switches[name] = place, keys
-    pairs, nodes = [], {}
+    pairs: Pairs = []
+    nodes: dict[str, None] = {}
     for name, (place, keys) in switches.items():
         children, hosts = keys.get("switches", []), keys.get("nodes", [])
         if unknown := [child for child in children if child not in switches or child == name]:
@@ -136,7 +137,7 @@ def _slurm_entries(lines: Lines) -> Iterator[tuple[str, dict[str, list[str]]]]:
             continue  # a title
         if before.strip():
             raise InputError(f"{place}: expected SwitchName=, not {before.strip()[:60]!r}")
-        keys = {}
+        keys: dict[str, list[str]] = {}
         for key, value in zip(parts[::2], parts[1::2], strict=True):
             if key.lower() not in SLURM_KEYS:
                 raise InputError(f"{place}: a tree has SwitchName, Switches and Nodes, not {key}")
