@@ -39,6 +39,8 @@ def build(
     stages: pdes.Count | None = None,
     flops_per_cell: pdes.Positive | None = None,
     efficiency: pdes.Positive = 0.2,
+    pack_efficiency: pdes.Positive = 1.0,
+    stage_overhead: pdes.Seconds = 0.0,
     periodic: bool = True,
     device: pdes.Device = "auto",
 ) -> None:
@@ -59,6 +61,8 @@ def build(
         stages: Runge-Kutta stages in a step, each with an exchange (2, 3).
         flops_per_cell: In one stage (1,000, 3,000). The defaults are estimates.
         efficiency: Share of the peak flop rate that the kernel reaches. An estimate.
+        pack_efficiency: Share of memory bandwidth that packing and unpacking faces reaches.
+        stage_overhead: Fixed time in each stage, such as that to launch many small kernels.
         periodic: Whether the domain wraps round.
         device: Where the fields are.
     """
@@ -79,6 +83,9 @@ def build(
     interior = height * np.maximum(block - 2 * plan.depth, 0).prod(axis=0) if overlap else 0
     cell_bytes = VALUE_BYTES * plan.fields
     faces = [cell_bytes * plan.depth * volume / edge for edge in block for _ in range(2)]
+    peers = grid.neighbours()
+    packed = sum(face * (peer != job.NOBODY) for face, peer in zip(faces, peers, strict=True))
+    slow_packing = 2 * packed * max(1 / pack_efficiency - 1, 0)  # beyond what pack=True costs
 
     def update(phase: str, count: np.ndarray | int) -> None:
         with job.phase(phase):
@@ -88,12 +95,17 @@ def build(
     with job.repeat(steps):
         with job.repeat(plan.stages):
             with job.phase("halo"):
-                requests = job.iexchange(grid.neighbours(), faces, pack=True)
+                job.compute(bytes=slow_packing)
+                requests = job.iexchange(peers, faces, pack=True)
             if overlap:
                 update("interior", interior)
             with job.phase("halo"):
                 job.wait(*requests)
+                job.compute(bytes=slow_packing)
             update("rim" if overlap else "update", volume - interior)
+            if stage_overhead:
+                with job.phase("stage overhead"):
+                    job.compute(stage_overhead)
         if scheme == "weno5":
             with job.phase("time step"):
                 job.allreduce(VALUE_BYTES, gpu=False)

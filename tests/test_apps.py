@@ -255,3 +255,78 @@ def test_synthetic_patterns_are_permutations(built, pattern):
 def test_impossible_parameters_are_refused(built, app, params, message):
     with pytest.raises(pdes.InputError, match=message):
         built(app, 8, **params)
+
+
+@pytest.mark.parametrize(
+    ("app", "ranks", "params", "messages", "total"),
+    [
+        ("ljs", 4, {"atoms": 32000}, 3360, pytest.approx(4 * 35.8e6, rel=0.003)),
+        ("fft", 8, {"n": 32, "exchange": "p2p"}, 54, 30 * 32768 + 24 * 16384),
+        ("fft", 8, {"n": 32, "exchange": "p2p", "decomposition": "slab"}, 92, 1_245_184),
+        ("fft", 16, {"n": 32, "exchange": "pipelined"}, 172, 16 * 16384 + 156 * 8192),
+        ("kmc", 8, {"cells": 80, "cycles": 1}, 8 * 48, 8 * 1_327_104),
+        ("kmc", 8, {"cells": 80, "cycles": 1, "exchange": "on-demand", "jumps": 0}, 384, 8 * 672),
+        ("stencil", 27, {"scheme": "weno5", "steps": 1}, 27 * 18, 27 * 18 * 2_359_296),
+        *(("hpgmg", p, {"box": b, "boxes_per_rank": n}, *sent) for p, b, n, *sent in HPGMG_COUNTS),
+    ],
+)
+def test_the_simulator_counts_the_same(torus, app, ranks, params, messages, total):
+    result = pdes.simulate(torus, app, ranks=ranks, params=params, fidelity="analytic")
+    assert (result.p2p_messages, result.p2p_bytes) == (messages, total)
+    assert result.merit["value"] > 0
+
+
+@pytest.mark.parametrize(
+    ("exchange", "messages", "total"),
+    [("alltoallv", 54, 30 * 32768 + 24 * 16384), ("alltoall", 96, 72 * 32768 + 24 * 16384)],
+)
+def test_fft_collectives_unfold_into_heffte_messages(torus, exchange, messages, total):
+    result = pdes.simulate(torus, "fft", ranks=8, params={"n": 32, "exchange": exchange})
+    assert (result.p2p_messages, result.messages, result.bytes) == (0, messages, total)
+
+
+@pytest.mark.parametrize("op", describe_app("collective")["parameters"][0]["choices"])
+def test_every_collective_runs(fat_tree, op):
+    result = pdes.simulate(fat_tree, "collective", ranks=6, params={"op": op, "size": 1000})
+    assert result.messages >= 5
+
+
+@pytest.mark.parametrize("pattern", describe_app("synthetic")["parameters"][0]["choices"])
+def test_light_synthetic_traffic_is_all_accepted(fat_tree, pattern):
+    params = {"pattern": pattern, "load": 0.1}
+    result = pdes.simulate(fat_tree, "synthetic", ranks=32, params=params)
+    assert result.options["fidelity"] == "packet"
+    assert result.traffic["offered_load"] == pytest.approx(0.1, rel=0.1)
+    assert result.traffic["accepted_load"] == pytest.approx(
+        result.traffic["offered_load"], rel=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("machine", "app", "params", "saving"),
+    [
+        (
+            "taihulight",
+            "stencil",
+            {"scheme": "weno5", "steps": 1, "overlap": False},
+            {"overlap": True},
+        ),
+        ("gpu-cluster", "kmc", {"cycles": 1}, {"exchange": "on-demand"}),
+        ("gpu-cluster", "kmc", {"cycles": 1, "exchange": "on-demand"}, {"exchange": "merged"}),
+        ("gpu-cluster", "kmc", {"cells_per_rank": 2000, "exchange": "merged"}, {"pipeline": True}),
+    ],
+)
+def test_optimisations_save_time(machine, app, params, saving):
+    plain, better = (
+        pdes.simulate(machine, app, ranks=64, params=given).runtime_s
+        for given in (params, params | saving)
+    )
+    assert better < 0.99 * plain
+
+
+def test_staging_gpu_buffers_slows_the_fft():
+    aware, staged = (
+        pdes.simulate("summit", "fft", ranks=6, overrides={"mpi.gpu_aware": aware}).runtime_s
+        for aware in (True, False)
+    )
+    assert staged > 1.2 * aware

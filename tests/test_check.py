@@ -1,6 +1,7 @@
 """Damage to a program is refused before a kernel can see it."""
 
 import copy
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def test_sound_programs_pass(sound):
     [
         (ops.COMPUTE, 0, "op", 99, "unknown operation"),
         (ops.COMPUTE, 0, "op", ops.END, "does not close"),
-        (ops.COMPUTE, 0, "size", -1, "test_check.py, line 22: rank 0 has a time"),
+        (ops.COMPUTE, 0, "size", -1, "test_check.py, line 23: rank 0 has a time"),
         (ops.COMPUTE, 0, "variation", np.nan, "variation"),
         (ops.SEND, 0, "peer", 10**6, "column of peer outside"),
         (ops.SEND, 0, "peer", -1, "column of peer outside"),
@@ -124,3 +125,24 @@ def test_a_damaged_table_is_refused(sound, table, index, value, message):
 def test_a_damaged_rank_of_a_trace_is_refused(rows, message):
     with pytest.raises(pdes.InputError, match=message):
         check_program(program_of([], rows))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_whatever_passes_stays_in_bounds(torus, sound, seed):
+    """The kernels are built with bounds checks here, so a stray index would raise."""
+    random, ran = np.random.default_rng(seed), 0
+    while ran < 25:
+        program = copy.deepcopy(sound)
+        tables = [program.rows[name] for name in ROW.names] + [program.values, program.list_peers]
+        for _ in range(3):
+            table = tables[random.integers(len(tables))]
+            table[[random.integers(len(table))]] = random.integers(
+                -3, random.choice([8, 128]), size=1
+            )
+        try:
+            check_program(program)
+        except pdes.InputError:
+            continue
+        ran += 1
+        with suppress(pdes.PdesError):
+            assert pdes.simulate(torus, program, fidelity="analytic").runtime_s >= 0

@@ -212,3 +212,22 @@ def wait_in_a_later_loop(job):
 def test_mistakes_are_named(job, mistake, message):
     with pytest.raises(pdes.InputError, match=message):
         mistake(job)
+
+
+def test_masked_ranks_sit_out_a_list(torus):
+    def build(job):
+        job.exchange(job.messages([0, 1, 2, 3], [1, 0, 3, 2], 8), where=job.rank < 2)
+
+    assert pdes.simulate(torus, build, ranks=4).p2p_messages == 2
+
+
+def test_a_concurrent_block_overlaps_unless_it_shares_the_processor(torus):
+    def build(job, *, own: bool):
+        with job.repeat(3):
+            with job.concurrently(own_processor=own) as side:
+                job.compute(2e-3)
+            job.compute(1e-3)
+            job.wait(side)
+
+    times = [pdes.simulate(torus, build, ranks=1, params={"own": own}).runtime_s for own in (1, 0)]
+    assert times == pytest.approx([6e-3, 9e-3])

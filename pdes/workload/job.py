@@ -304,8 +304,13 @@ class Job(Collectives):
             "flags": self._gpu_flag(options.get("gpu")) | (ops.PACK if options.get("pack") else 0),
         }
         if isinstance(peer, Messages):
-            operands["flags"] |= ops.LIST
-            operands["extra"], peer = peer.lists[not sending], 0
+            lists = peer.lists[not sending]
+            if active is not None:
+                nothing = np.zeros(0, np.int32)
+                lists = np.where(
+                    active, lists, self._tables.add_lists(np.array([0]), nothing, None)
+                )
+            return operands | {"flags": operands["flags"] | ops.LIST, "extra": lists}
         peers = self._operand(peer, "a peer", active, (-(2**31), 2**31), otherwise=NOBODY)
         # ANY must be given alone: in an array, -1 is far more often rank 0's `job.rank - 1`.
         no_wildcard = sending or np.ndim(peer) > 0
