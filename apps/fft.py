@@ -207,7 +207,8 @@ def plan_volumetric(grid: pdes.Grid, n: int, workers: int) -> tuple[Layout, Stag
 
     cuts, index = boxes(list(grid.shape))
     start, stages = Layout(cuts, grid.rank_at(index).astype(np.int32)), []
-    for axis, major, minor in ((Z, X, Y), (Y, Z, X), (X, Z, Y)):
+    # Lines are dealt along the axis just transformed, so later exchanges span a whole plane.
+    for axis, major, minor in ((Z, X, Y), (Y, Z, X), (X, Y, Z)):
         row = grid.shape[axis]
         sharing = max(row * workers // math.prod(grid.shape), 1)
         room = [n // grid.shape[major], n // grid.shape[minor]]
