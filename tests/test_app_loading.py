@@ -1,6 +1,7 @@
 """Finding an app, setting its parameters, and saying where it went wrong."""
 
 import json
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -136,3 +137,13 @@ def test_a_ready_program_keeps_its_size(machine):
     assert load_workload(program, machine).program is program
     with pytest.raises(pdes.InputError, match="has 4 ranks, not 8"):
         load_workload(program, machine, ranks=8)
+
+
+GUIDE = (Path(__file__).parents[1] / "docs" / "writing-apps.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("number", range(GUIDE.count("```python")))
+def test_the_examples_in_the_guide_run(torus, tmp_path, number):
+    path = tmp_path / "mine.py"
+    path.write_text(GUIDE.split("```python")[number + 1].partition("```")[0])
+    assert pdes.simulate(torus, path, ranks=12).messages > 0
