@@ -1,0 +1,47 @@
+"""`pdes convert`: a trace, or an app at one size, to the native format."""
+
+import argparse
+
+from pdes.cli import options
+from pdes.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("workload", metavar="WORKLOAD", help="a bundled name, an app or a trace")
+    parser.add_argument(
+        "-o", "--output", type=options.output_path, required=True, metavar="FILE", help="the result"
+    )
+    parser.add_argument("--ranks", type=options.count, metavar="N", help="the size of an app's job")
+    parser.add_argument("--ranks-per-node", type=options.count, metavar="N", help="for an app")
+    parser.add_argument(
+        "--machine", default="fat-tree", help="the one that an app is built for (default fat-tree)"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="for an app's random choices")
+    options.add_parameter_option(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from pdes.machine.load import load_machine
+    from pdes.machine.units import format_bytes
+    from pdes.workload.load import find_workload, is_app, load_workload
+    from pdes.workload.traces import Origin, Trace, load_trace, write_native
+
+    source, output = arguments.workload, arguments.output
+    keywords = options.scenario_keywords(arguments)
+    if output.exists() and output.samefile(find_workload(source)):
+        raise InputError(f"{output} is the workload itself; choose another name for the output")
+    if is_app(source):
+        if arguments.ranks is None:
+            raise InputError(f"{source} is an app, so it needs --ranks")
+        workload = load_workload(source, load_machine(arguments.machine, None), **keywords)
+        trace = Trace(workload.program, Origin(format=f"the app {find_workload(source).stem}"))
+    elif keywords["params"]:
+        raise InputError("a trace is converted as it was recorded; give -p to `pdes run`")
+    else:
+        trace = load_trace(find_workload(source))
+    ranks = trace.program.ranks
+    if arguments.ranks not in (None, ranks):
+        raise InputError(f"{source} has {ranks:,} ranks; `pdes extrapolate` makes other sizes")
+    write_native(trace.program, output, trace.origin)
+    options.print_notices(trace.program.notices)
+    print(f"{output}: {ranks:,} ranks in {format_bytes(output.stat().st_size)}")

@@ -1,0 +1,56 @@
+"""Reads traces of every format into programs, and writes the native one.
+
+`formats` lists the readers. Most of them only decode their files into the table of `calls`, which
+`lowering` turns into a program.
+"""
+
+from collections.abc import Mapping
+from importlib import import_module
+from os import PathLike
+from typing import Any
+
+from pdes.errors import InputError
+from pdes.workload.program import Program
+from pdes.workload.traces.formats import find_format, register_format
+from pdes.workload.traces.native import read_native, write_native
+from pdes.workload.traces.summary import summarise_trace
+from pdes.workload.traces.trace import Origin, Trace, replayable, trace_parameters
+
+__all__ = [
+    "Origin",
+    "Trace",
+    "is_trace",
+    "load_trace",
+    "read_native",
+    "read_trace",
+    "register_format",
+    "summarise",
+    "trace_parameters",
+    "write_native",
+]
+
+
+def load_trace(path: str | PathLike[str]) -> Trace:
+    """A trace as it was recorded. `path` is a file or its folder."""
+    format, files = find_format(path)
+    trace: Trace = import_module(format.module).read(files)
+    return trace
+
+
+def read_trace(path: str | PathLike[str], params: Mapping[str, Any] | None = None) -> Program:
+    """A trace ready to replay, with its parameters applied and all its notices."""
+    resolved = trace_parameters(params)
+    return replayable(load_trace(path), str(path), **resolved)
+
+
+def is_trace(path: str | PathLike[str]) -> bool:
+    try:
+        find_format(path)
+    except InputError:
+        return False
+    return True
+
+
+def summarise(path: str | PathLike[str]) -> dict[str, Any]:
+    """A trace's ranks, calls, bytes, message sizes and skipped calls, ready for JSON."""
+    return summarise_trace(load_trace(path), find_format(path)[0].name)

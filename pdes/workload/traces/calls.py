@@ -1,0 +1,212 @@
+"""The form that readers fill: each rank's MPI calls, in order, as one table of records.
+
+A reader only decodes its format. `lowering.lower` does the rest: compute from the gaps between
+calls, requests, communicators, collectives and the account of what was skipped.
+
+Every record has `name` (an index into `Calls.names`), `place` (its line or record number, for
+messages) and, if the trace is timed, `enter_ns` and `exit_ns` on the rank's own clock. A call that
+does several things (Sendrecv, Waitall, Startall) is several records with the same times, all but
+the first flagged SAME_CALL.
+
+Communicators, groups and requests go by the handles that the rank itself used, which it may use
+again once freed. Several open requests may share a handle: a WAIT takes the oldest. Peers and roots
+are positions in the communicator, or ANY or NOBODY. A list is `data[extra + 1 :][: data[extra]]`.
+
+==========  ======================================================================================
+Kind        Fields
+==========  ======================================================================================
+LOCAL       none. It does not communicate, so its time stays as compute.
+BEGIN       none. Time counts from its exit: MPI_Init, or measurement switched on.
+FINISH      none. Time counts up to its entry: MPI_Finalize, or measurement switched off.
+POLL        none. A probe, or a test that failed. Its time was waiting, so it is dropped.
+UNMODELLED  none. File I/O and the like. It keeps its recorded time, and is listed.
+UNSEEN      none. The same, for communication: too much of it makes a refusal.
+COMPUTE     size: picoseconds, for traces with no clock.
+WORK        size: flops.
+SEND        comm, peer, tag, size (bytes), request. Flags SYNCHRONOUS, BUFFERED, GPU, PERSISTENT.
+RECEIVE     comm, peer, tag, request. Flags GPU, PERSISTENT.
+COLLECTIVE  comm, variant (a `Collective`), peer (the root), size, request. Flags GPU, PERSISTENT.
+            The size is one block for GATHER, SCATTER, ALLGATHER, REDUCE_SCATTER and ALLTOALL, and
+            the whole vector for the rest. With VARIED (the `v` forms) it is the rank's own block.
+            ALLTOALLV has the list of bytes sent to each member or, with TOTALS, only the bytes
+            sent (size) and received (extra) in all.
+START       request. Posts the latest PERSISTENT record with that handle.
+WAIT        request, which completed here, in a wait or a successful test. With MATCHED, peer and
+            tag say what a receive got; a receive or collective whose peer is UNKNOWN takes all its
+            fields from here. With CANCELLED, the operation never ran. If no call that we model
+            made the request, the wait counts as UNSEEN.
+WAIT_ALL    none. Waits for every open request.
+FREE        request. The operation goes on, but nobody waits for it.
+CANCEL      request. Taken to succeed, unless its WAIT is MATCHED.
+SPLIT       comm: the parent. tag: colour, negative for none. peer: key. size: the new handle.
+            A dup has colour and key 0. Any call that is collective over the parent can be given so.
+CREATE      comm: the parent. request: a group. size: the new handle.
+CART        comm: the parent. List: the grid's dimensions. size: the new handle.
+CART_SUB    comm: the parent. List: 1 for each dimension that remains. size: the new handle.
+MEMBERS     List: the world ranks of a communicator made by its members alone. size: the new handle.
+FORGET      size: a handle that now means a communicator we cannot follow. Calls on it are UNSEEN.
+GROUP       variant (a `GroupOperation`), size: the new group. Its operands are comm, or the group
+            in request and a list, or the groups in request and extra.
+==========  ======================================================================================
+
+A call blocks if `request` is NO_REQUEST. A blocking send and receive in one call run together.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import InputError
+from pdes.workload.program import MAX_RANKS
+
+# Kinds. These are plain integers because kernels compile them in as constants.
+LOCAL, BEGIN, FINISH, POLL, UNMODELLED, UNSEEN, COMPUTE, WORK = range(8)
+SEND, RECEIVE, COLLECTIVE, START, WAIT, WAIT_ALL, FREE, CANCEL = range(8, 16)
+SPLIT, CREATE, CART, CART_SUB, MEMBERS, FORGET, GROUP = range(16, 23)
+
+# Flags, beside the program's GPU, SYNCHRONOUS and BUFFERED
+SAME_CALL, PERSISTENT, VARIED, TOTALS, MATCHED, CANCELLED = (1 << bit for bit in range(3, 9))
+MAYBE_INACTIVE = 1 << 9  # a WAIT that returns at once if its request is not open
+
+NO_REQUEST = -1
+UNKNOWN = -4  # a peer, or a communicator
+SELF = -1  # the handle of MPI_COMM_SELF; that of MPI_COMM_WORLD is WORLD
+
+MAX_RECORDS = 2_000_000_000
+MAX_BYTES = 1 << 50
+MAX_GAP_NS = 50 * 86_400 * 10**9
+
+CALL = np.dtype(
+    [
+        ("kind", "u1"),
+        ("variant", "u1"),
+        ("flags", "u2"),
+        ("name", "i4"),
+        ("place", "i4"),
+        ("comm", "i4"),
+        ("peer", "i4"),
+        ("tag", "i4"),
+        ("request", "i8"),
+        ("size", "i8"),
+        ("extra", "i8"),
+        ("enter_ns", "i8"),
+        ("exit_ns", "i8"),
+    ],
+    align=True,
+)
+
+
+class GroupOperation(IntEnum):
+    OF_COMM = 0
+    INCLUDE = 1
+    EXCLUDE = 2
+    INCLUDE_RANGES = 3  # the list holds triples: first, last, stride
+    EXCLUDE_RANGES = 4
+    UNION = 5
+    INTERSECTION = 6
+    DIFFERENCE = 7
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the ranks' records came from: one file for all, or one each."""
+
+    files: Sequence[str]
+    unit: str = "record"
+
+    def describe(self, rank: int, place: int) -> str:
+        return f"{self.files[rank if len(self.files) > 1 else 0]}, {self.unit} {place}"
+
+
+@dataclass
+class Calls:
+    """Rank r's calls are `records[rank_start[r]:rank_start[r + 1]]`."""
+
+    records: NDArray[np.void]
+    rank_start: NDArray[np.int64]
+    names: Sequence[str]
+    source: Source
+    timed: bool = True
+    data: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    # Handles that mean the same on every rank from the start, with their members' world ranks.
+    communicators: dict[int, NDArray[np.integer]] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def ranks(self) -> int:
+        return len(self.rank_start) - 1
+
+    def rank_of(self, index: NDArray[np.integer]) -> NDArray[np.int64]:
+        return np.searchsorted(self.rank_start, index, side="right") - 1
+
+    def where(self, index: int) -> str:
+        rank = int(self.rank_of(np.asarray(index)))
+        record = self.records[index]
+        place = self.source.describe(rank, record["place"])
+        return f"{place} (rank {rank}, {self.names[record['name']]})"
+
+    def error(self, index: int, cause: str) -> InputError:
+        return InputError(f"{self.where(index)}: {cause}")
+
+    def refuse(self, index: NDArray[np.integer], cause: str | Callable[[int], str]) -> None:
+        """Raise an error about the first of these records, if there is one."""
+        if len(index):
+            first = int(index[0])
+            raise self.error(first, cause if isinstance(cause, str) else cause(first))
+
+    def list_of(self, index: int) -> NDArray[np.int64]:
+        at = int(self.records["extra"][index])
+        if not (0 <= at < len(self.data) and 0 <= self.data[at] < len(self.data) - at):
+            raise self.error(index, "its list is cut short")
+        return self.data[at + 1 : at + 1 + self.data[at]]
+
+    def latest(
+        self,
+        definitions: NDArray[np.integer],
+        defined: NDArray[np.integer],
+        uses: NDArray[np.integer],
+        used: NDArray[np.integer],
+    ) -> NDArray[np.int64]:
+        """For each use of a handle, which of its rank's earlier definitions holds, or -1.
+
+        `definitions` and `uses` are record numbers, and `defined` and `used` are their handles.
+        """
+        if not len(definitions):
+            return np.full(len(uses), -1)
+        handles, number = np.unique(defined, return_inverse=True)
+        keys = number * len(self.records) + definitions
+        order = np.argsort(keys)
+        wanted = np.searchsorted(handles, used) * len(self.records) + uses
+        found = order[np.searchsorted(keys[order], wanted) - 1]
+        holds = (defined[found] == used) & (definitions[found] < uses)
+        holds &= definitions[found] >= self.rank_start[self.rank_of(uses)]
+        return np.where(holds, found, -1)
+
+
+def new_records(count: int) -> NDArray[np.void]:
+    """Records to fill: LOCAL, blocking, and on the world communicator."""
+    records = np.zeros(count, CALL)
+    records["request"] = NO_REQUEST
+    return records
+
+
+def starts_of(counts: Sequence[int] | NDArray[np.integer]) -> NDArray[np.int64]:
+    """Where each of consecutive runs starts, and where the last one ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def spread(counts: NDArray[np.integer]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each item of consecutive runs: the number of its run, and its position in it."""
+    run = np.repeat(np.arange(len(counts)), counts)
+    return run, np.arange(len(run)) - starts_of(counts)[run]
+
+
+def check_ranks(ranks: float, place: str) -> int:
+    if not 1 <= ranks <= MAX_RANKS:
+        raise InputError(f"{place}: {ranks:,.0f} ranks; a trace may have from 1 to {MAX_RANKS:,}")
+    return int(ranks)

@@ -1,0 +1,106 @@
+"""The trace formats by name, and how a file or a folder is recognised as one of them."""
+
+import os
+import re
+from codecs import BOM_UTF8
+from collections import defaultdict
+from dataclasses import dataclass
+from os import PathLike
+
+from pdes.errors import InputError
+
+HEAD_BYTES = 1 << 16
+FOLDER_DEPTH = 2
+MAX_FOLDERS = 100  # that are looked into for a trace
+WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    # It is imported only when needed, and has `read(files: list[str]) -> Trace`.
+    module: str
+    # A regular expression for the start of a file, after any byte-order mark. It ignores case.
+    signature: bytes
+    # Whether a folder's files of this format make one trace together.
+    one_file_a_rank: bool = False
+
+    def matches(self, head: bytes) -> bool:
+        return bool(re.match(self.signature, head, re.IGNORECASE | re.DOTALL))
+
+
+# In order of preference, for a folder that holds several.
+FORMATS: dict[str, Format] = {}
+
+
+def register_format(
+    name: str, module: str, signature: bytes, *, one_file_a_rank: bool = False
+) -> None:
+    FORMATS[name] = Format(name, module, signature, one_file_a_rank)
+
+
+register_format("native", "pdes.workload.traces.native", rb"PK\x03\x04.{26}pdes-trace\.json")
+
+
+def find_format(path: str | PathLike[str]) -> tuple[Format, list[str]]:
+    """The format of a trace, and those of its files that show it."""
+    path = os.fspath(path)
+    if not os.path.exists(path):
+        raise InputError(f"{path}: there is no such file or folder")
+    found = _search(path) if os.path.isdir(path) else _best([[path]])
+    if found is None:
+        cause = "the folder holds no trace" if os.path.isdir(path) else "it is not a trace"
+        if os.path.isfile(path) and b"\0" in _head(path)[:4] and len(_head(path)) % 2 == 0:
+            cause = "if this is text, save it as UTF-8; as it is, it is not a trace"
+        raise InputError(f"{path}: {cause} in any known format ({', '.join(FORMATS)})")
+    if len(found[1]) > 1 and not found[0].one_file_a_rank:
+        raise several_traces(found[1])
+    return found
+
+
+def several_traces(files: list[str]) -> InputError:
+    return InputError(f"there are several traces, such as {files[0]} and {files[1]}; name one")
+
+
+def _search(folder: str) -> tuple[Format, list[str]] | None:
+    """Look in the folder, or else in its sub-folders, as long as only one of them has a trace."""
+    level = [folder]
+    for _ in range(FOLDER_DEPTH + 1):
+        listings = [_list_folder(folder) for folder in level[:MAX_FOLDERS]]
+        found = [best for families, _ in listings if (best := _best(families))]
+        if len(found) > 1:
+            raise several_traces([files[0] for _, files in found])
+        if found:
+            return found[0]
+        level = [inner for _, folders in listings for inner in folders]
+    return None
+
+
+def _list_folder(folder: str) -> tuple[list[list[str]], list[str]]:
+    """Its files, in families whose names differ only in their digits, and its folders."""
+    families, folders = defaultdict(list), []
+    with os.scandir(folder) as entries:
+        for entry in (entry for entry in entries if not entry.name.startswith(".")):
+            if entry.is_dir():
+                folders.append(entry.path)
+            elif entry.is_file():
+                families[entry.name.translate(WITHOUT_DIGITS)].append(entry.path)
+    return [sorted(files) for files in families.values()], sorted(folders)
+
+
+def _best(families: list[list[str]]) -> tuple[Format, list[str]] | None:
+    heads = [_head(files[0]) for files in families]
+    for format in FORMATS.values():
+        chosen = [
+            files for files, head in zip(families, heads, strict=True) if format.matches(head)
+        ]
+        if chosen:
+            return format, sorted(file for files in chosen for file in files)
+    return None
+
+
+def _head(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(HEAD_BYTES).removeprefix(BOM_UTF8)

@@ -1,0 +1,166 @@
+"""Ties each non-blocking operation to the wait that completes it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.jit import inline, routine
+from pdes.workload.program import ANY
+from pdes.workload.traces.calls import (
+    CANCEL,
+    CANCELLED,
+    COLLECTIVE,
+    FREE,
+    LOCAL,
+    MATCHED,
+    MAYBE_INACTIVE,
+    NO_REQUEST,
+    PERSISTENT,
+    POLL,
+    RECEIVE,
+    SAME_CALL,
+    SEND,
+    START,
+    UNKNOWN,
+    UNSEEN,
+    WAIT,
+    WAIT_ALL,
+    Calls,
+)
+
+Integers = NDArray[np.int32]
+NEVER = -1  # in place of a waiter
+
+
+def expand_persistent(calls: Calls, kinds: NDArray[np.uint8]) -> None:
+    """Turn each START into the operation that it starts."""
+    records = calls.records
+    posts = np.flatnonzero((kinds >= SEND) & (kinds <= COLLECTIVE))
+    persistent = (records["flags"][posts] & PERSISTENT) > 0
+    if not persistent.any() and START not in kinds:
+        return
+    uses = np.flatnonzero((kinds == START) | (kinds == WAIT))
+    found = calls.latest(posts, records["request"][posts], uses, records["request"][uses])
+    known = np.append(persistent, False)[found]
+    is_start = kinds[uses] == START
+    records["flags"][uses[known & ~is_start]] |= MAYBE_INACTIVE
+    records["kind"][uses[~known & is_start]] = UNSEEN
+
+    starts, definitions = uses[known & is_start], posts[found[known & is_start]]
+    for name in ("kind", "variant", "comm", "peer", "tag", "size", "extra"):
+        records[name][starts] = records[name][definitions]
+    records["flags"][starts] |= records["flags"][definitions] & ~np.uint16(PERSISTENT)
+    records["kind"][posts[persistent]] = LOCAL
+
+
+def match_requests(calls: Calls) -> tuple[Integers, int]:
+    """For each operation, the first record of the call that waits for it; and how many never ran.
+
+    What a wait learnt about a receive is copied back to it, and what cannot run changes its kind.
+    """
+    longest = int(np.diff(calls.rank_start).max())
+    buckets = np.full((2, 1 << min(longest.bit_length(), 20)), -1, np.int32)
+    waiter = np.full(len(calls.records), NEVER, np.int32)
+    chain = np.empty(len(calls.records), np.int32)
+    lost = _match(calls.records, calls.rank_start, buckets[0], buckets[1], chain, waiter)
+    return waiter, lost
+
+
+@routine
+def _match(
+    records: NDArray[np.void],
+    rank_start: NDArray[np.int64],
+    head: Integers,
+    tail: Integers,
+    chain: Integers,
+    waiter: Integers,
+) -> int:
+    # Open operations hang in a hash table by handle, oldest first. Those before `floor` are gone.
+    for rank in range(len(rank_start) - 1):
+        floor = rank_start[rank]
+        leader = NEVER
+        for index in range(rank_start[rank], rank_start[rank + 1]):
+            record = records[index]
+            kind, handle = record["kind"], record["request"]
+            if not record["flags"] & SAME_CALL:
+                leader = NEVER
+            bucket = (handle ^ (handle >> 7) ^ (handle >> 24) ^ (handle >> 41)) & (len(head) - 1)
+            if SEND <= kind <= COLLECTIVE and record["comm"] == UNKNOWN:
+                record["kind"] = UNSEEN
+            elif SEND <= kind <= COLLECTIVE and handle != NO_REQUEST:
+                chain[index] = -1
+                if head[bucket] < floor:
+                    head[bucket] = index
+                else:
+                    chain[tail[bucket]] = index
+                tail[bucket] = index
+            elif kind == WAIT_ALL:
+                for post in range(floor, index):
+                    if waiter[post] == NEVER:
+                        waiter[post] = index
+                floor = index
+            elif WAIT <= kind <= CANCEL:
+                previous, post = -1, head[bucket]
+                while post >= floor and records[post]["request"] != handle:
+                    previous, post = post, chain[post]
+                if post < floor:
+                    _complete_nothing(record)
+                elif kind == CANCEL:
+                    records[post]["flags"] |= CANCELLED
+                else:
+                    _unlink(head, tail, chain, bucket, previous, post)
+                    if kind != FREE:
+                        leader = index if leader == NEVER else leader
+                        waiter[post] = leader
+                        _complete(records[post], record)
+    return _drop_unfinished(records)
+
+
+@inline
+def _unlink(
+    head: Integers, tail: Integers, chain: Integers, bucket: int, previous: int, post: int
+) -> None:
+    if previous < 0:
+        head[bucket] = chain[post]
+    else:
+        chain[previous] = chain[post]
+    if tail[bucket] == post:
+        tail[bucket] = previous
+
+
+@inline
+def _complete_nothing(wait: np.void) -> None:
+    if wait["kind"] == WAIT:
+        harmless = wait["request"] == NO_REQUEST or wait["flags"] & (MAYBE_INACTIVE | CANCELLED)
+        wait["kind"] = POLL if harmless else UNSEEN
+
+
+@inline
+def _complete(post: np.void, wait: np.void) -> None:
+    post["flags"] |= wait["flags"] & CANCELLED
+    if not wait["flags"] & MATCHED:
+        return
+    post["flags"] &= ~CANCELLED
+    if post["peer"] == UNKNOWN:
+        post["variant"], post["comm"] = wait["variant"], wait["comm"]
+        post["peer"], post["tag"] = wait["peer"], wait["tag"]
+        post["size"], post["extra"] = wait["size"], wait["extra"]
+        post["flags"] |= wait["flags"] & ~SAME_CALL
+        if wait["comm"] == UNKNOWN:
+            post["kind"] = wait["kind"] = UNSEEN
+    elif post["kind"] == RECEIVE:
+        post["peer"] = wait["peer"] if post["peer"] == ANY else post["peer"]
+        post["tag"] = wait["tag"] if post["tag"] == ANY else post["tag"]
+
+
+@inline
+def _drop_unfinished(records: NDArray[np.void]) -> int:
+    lost = 0
+    for index in range(len(records)):
+        record = records[index]
+        if SEND <= record["kind"] <= COLLECTIVE and record["request"] != NO_REQUEST:
+            if record["flags"] & CANCELLED:
+                record["kind"] = POLL
+            elif record["peer"] == UNKNOWN and record["kind"] != SEND:
+                record["kind"] = UNSEEN
+                lost += 1
+    return lost
