@@ -32,7 +32,9 @@ _EXPORTS = {
     "collective": "pdes.plugins",
     "load_machine": "pdes.machine.load",
     "routing_rule": "pdes.plugins",
+    "plot": "pdes.study.plot",
     "simulate": "pdes.api",
+    "sweep": "pdes.study.sweep",
     "topology": "pdes.plugins",
 }
 __all__ = list(_EXPORTS)

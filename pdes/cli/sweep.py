@@ -1,0 +1,141 @@
+"""`pdes sweep`: many predictions into one table."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from pdes.cli import options
+from pdes.cli.text import print_json, table
+from pdes.errors import InputError, PdesError
+
+if TYPE_CHECKING:
+    from pdes.study.sweep import Outcome
+
+RANGE = re.compile(r"(\d{1,18})\.\.(\d{1,18})")
+MAX_NOTICES = 8
+MAX_ROWS_SHOWN = 40
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("machines", metavar="MACHINE,...|STUDY", help="machines, or a study file")
+    parser.add_argument("workloads", metavar="WORKLOAD,...", nargs="?", help="apps or traces")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--ranks", metavar="N,N,...", help="sizes of the job, in ranks")
+    size.add_argument("--nodes", metavar="N,N,...", help="sizes of the job, in nodes")
+    parser.add_argument("--ranks-per-node", metavar="N,N,...", help="default: node.ranks")
+    parser.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=V,V,...",
+        help="sweep a machine key, a workload parameter or an option; 0..9 is a range",
+    )
+    parser.add_argument(
+        "--scaling", choices=("weak", "strong"), help="how to extrapolate traces to those sizes"
+    )
+    options.add_model_options(parser)
+    options.add_engine_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the table as JSON")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=options.output_path,
+        metavar="FILE.csv",
+        help="write rows here as they finish, and resume from it (default: standard output)",
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from pdes.study.sweep import make_study, run_study, say_on_stderr
+    from pdes.study.table import csv_text
+
+    keywords = options.scenario_keywords(arguments)
+    for name in keywords.keys() & {"ranks", "nodes", "ranks_per_node"}:
+        keywords[name] = split_values(keywords[name], f"--{name.replace('_', '-')}")
+    study = make_study(
+        split_values(arguments.machines, "the machines"),
+        arguments.workloads and split_values(arguments.workloads, "the workloads"),
+        vary=_varied(arguments.vary),
+        scaling=arguments.scaling,
+        **keywords,
+    )
+    outcome = run_study(study, arguments.output, arguments.workers, say_on_stderr)
+    if outcome is None:
+        return 0
+    if arguments.json:
+        frame = outcome.frame()
+        print_json(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+    elif arguments.output:
+        print(_summary(outcome), f"Wrote {arguments.output}", sep="\n")
+    else:
+        print(csv_text(outcome.columns, outcome.rows), end="")
+    options.print_notices([*_common_notices(outcome), *outcome.warnings])
+    if outcome.failures:
+        count = f"{len(outcome.failures)} of {len(outcome.rows)} points failed:"
+        raise PdesError("\n  ".join([count, *outcome.failures[:MAX_ROWS_SHOWN]]))
+    return 0
+
+
+def _varied(texts: list[str]) -> dict[str, list[str]]:
+    lists = options.assignments(texts, "--vary")
+    if len(lists) < len(texts):
+        raise InputError("--vary names one key twice; give all its values in one list")
+    return {key: split_values(text, f"--vary {key}") for key, text in lists.items()}
+
+
+def split_values(text: str, origin: str) -> list[str]:
+    """Split at the commas outside brackets, and spell out ranges such as 0..9."""
+    from pdes.study.design import MAX_POINTS
+    from pdes.study.study_file import check_no_separators
+
+    if "," in text and os.path.exists(text):
+        return [text]
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "[{(") - (character in ")}]")
+        if character == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += character
+    values: list[str] = []
+    for part in map(str.strip, parts):
+        if not part:
+            raise InputError(f"{origin}: a value is missing in {text!r}")
+        if match := RANGE.fullmatch(part):
+            span = range(int(match[1]), int(match[2]) + 1)
+            if not 0 < len(span) <= MAX_POINTS:
+                raise InputError(f"{origin}: {part} should hold from 1 to {MAX_POINTS:,} values")
+            values += map(str, span)
+        else:
+            values.append(part)
+    check_no_separators(values, origin)
+    return values
+
+
+def _summary(outcome: Outcome) -> str:
+    from pdes.machine.units import format_seconds
+
+    names = outcome.axes or ["machine", "workload"]
+    times = ["runtime_s"]
+    if any(row.get("mean_latency_s") for row in outcome.rows):
+        times = ["mean_latency_s", "p99_latency_s"]
+    lines = [[*names, *(time.removesuffix("_s") for time in times)]]
+    for row in outcome.rows[:MAX_ROWS_SHOWN]:
+        results = [format_seconds(float(row[t])) if row.get(t) else "-" for t in times]
+        lines.append([*(row[name] for name in names), *results])
+    text = table(lines, ">" * len(lines[0]))
+    if (more := len(outcome.rows) - MAX_ROWS_SHOWN) > 0:
+        text.append(f"and {more:,} more")
+    return "\n".join(text)
+
+
+def _common_notices(outcome: Outcome) -> list[str]:
+    counts = Counter(n for row in outcome.rows for n in row.get("notices", "").split(" | ") if n)
+    notices = [notice for notice, _ in counts.most_common(MAX_NOTICES)]
+    if len(counts) > MAX_NOTICES:
+        notices.append(f"{len(counts) - MAX_NOTICES} more are in the column `notices`.")
+    return notices

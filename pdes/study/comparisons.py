@@ -1,0 +1,159 @@
+"""Figures that compare rows: where the time goes, and which choice wins."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from pdes.errors import InputError
+from pdes.study.canvas import Canvas, in_one_unit, panels
+from pdes.study.curves import LINEAR_SPAN, Request
+from pdes.study.data import Data
+from pdes.study.design import SIZES
+from pdes.study.style import CAUSE_COLOURS, CAUSE_LABELS, COLOURS, FAINT, format_time
+
+MAX_BARS = 80
+MAX_PANELS = 12
+MAX_LABELLED_CELLS = 12
+# A lead smaller than this is drawn as a tie.
+TIE = 1.01
+
+
+def breakdown_figure(data: Data, request: Request) -> Canvas:
+    data.require("compute_s", "the breakdown")
+    # Rows that are meant to be compared go next to each other.
+    names = sorted(
+        data.axes, key=lambda name: (name not in ("workload", "case"), name not in SIZES)
+    )
+    groups = list(data.groups(data.rows, names))
+    if len(groups) > MAX_BARS:
+        raise InputError(f"a breakdown holds {MAX_BARS} bars, not {len(groups)}; plot fewer rows")
+    causes = [name for name in CAUSE_LABELS if name in data.rows and data.rows[name].any()]
+    means = pd.DataFrame([rows[[*causes, "runtime_s"]].mean() for _, rows in groups])
+    runtimes = means.pop("runtime_s")
+    as_shares = runtimes.max() > LINEAR_SPAN * runtimes.min()
+    widths = means.div(runtimes, axis="index").fillna(0) if as_shares else means
+
+    is_new = [len(names) > 1 and _differs(groups, i, names[:-1]) for i in range(len(groups))]
+    places = np.arange(len(groups)) + 0.5 * np.cumsum(is_new)
+    labels = [data.describe(key) or data.subject() for key, _ in groups]
+    width = 5.0 + 0.07 * min(max(map(len, labels)), 80)
+    figure, (axes,) = panels(1, width, 1.7 + 0.27 * (places[-1] - places[0] + 1))
+    starts = widths.cumsum(axis="columns") - widths
+    bars: list[Any] = [
+        axes.barh(places, widths[name], 0.76, starts[name], color=CAUSE_COLOURS[name])
+        for name in causes
+    ]
+    for place, end, (_, rows) in zip(places, widths.sum(axis="columns"), groups, strict=True):
+        text = _runtime_text(rows["runtime_s"])
+        axes.annotate(text, (end, place), (4, 0), textcoords="offset points", va="center")
+    axes.set_yticks(places, labels)
+    axes.set_ylim(places[-1] + 0.6, places[0] - 0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(True, axis="x")
+    if as_shares:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(xlabel="Share of the predicted runtime", xlim=(0, 1))
+    else:
+        axes.set_xlabel(in_one_unit(axes.xaxis, "Predicted time, mean per rank", runtimes.max()))
+    axes.set_title(": ".join(filter(None, ["Where the time goes", data.subject()])))
+    figure.legend(bars, [CAUSE_LABELS[c] for c in causes], loc="outside lower center", ncols=3)
+    return figure
+
+
+def _differs(groups: list[tuple[dict[str, Any], Any]], index: int, names: list[str]) -> bool:
+    return any(groups[index][0][name] != groups[index - 1][0][name] for name in names)
+
+
+def _runtime_text(runtimes: pd.Series) -> str:
+    text = format_time(runtimes.mean())
+    if runtimes.nunique() > 1:
+        return f"{text} ±{(runtimes - runtimes.mean()).abs().max() / runtimes.mean():.1%}"
+    return text
+
+
+def phase_axes(data: Data, request: Request) -> tuple[str, str, str]:
+    """The two columns that span the diagram, and the one that holds the choices."""
+
+    def suits_an_axis(name: str) -> tuple[bool, ...]:
+        return name == request.x, name == request.y, name in SIZES, bool(data.scale(name))
+
+    for name in filter(None, (request.x, request.y)):
+        if name not in data.axes:
+            raise InputError(f"{name} was not swept. These were: {', '.join(data.axes)}")
+    if len(data.axes) < 3:
+        raise InputError(
+            "a phase diagram needs three swept columns, two axes and a choice. "
+            f"This table has {', '.join(data.axes) or 'none'}"
+        )
+    ranked = sorted(data.axes, key=lambda name: (*suits_an_axis(name), data.rows[name].nunique()))
+    x, y = ranked.pop(), ranked.pop()
+    # Among several that could be the choice, machines and workloads make better panels.
+    choice = min(ranked, key=lambda name: (bool(data.scale(name)), name in ("machine", "workload")))
+    return (y, x, choice) if x == request.y else (x, y, choice)
+
+
+def phase_figure(data: Data, request: Request) -> Canvas:
+    x, y, choice = phase_axes(data, request)
+    parts = list(data.groups(data.rows, [n for n in data.axes if n not in (x, y, choice)]))
+    choices = data.values(choice)
+    if len(parts) > MAX_PANELS or len(choices) > len(COLOURS):
+        raise InputError(
+            f"a phase diagram holds {len(COLOURS)} choices and {MAX_PANELS} panels, and this has "
+            f"{len(choices)} of {choice} and {len(parts)}; plot fewer rows"
+        )
+    width = 1.6 + 0.55 * np.clip(data.rows[x].nunique(), 6, MAX_LABELLED_CELLS)
+    height = 1.6 + 0.4 * np.clip(data.rows[y].nunique(), 4, MAX_LABELLED_CELLS)
+    figure, grid = panels(len(parts), width, height)
+    has_ties = False
+    for axes, (key, rows) in zip(grid, parts, strict=True):
+        has_ties |= _draw_winners(axes, data, rows, x, y, choice)
+        axes.set_title(data.describe(key))
+    labels = [data.text(choice, value) for value in choices]
+    handles = [Patch(facecolor=_tint(colour)) for colour in COLOURS[: len(choices)]]
+    if has_ties:
+        labels.append(f"within {TIE - 1:.0%}")
+        handles.append(Patch(facecolor=FAINT))
+    title = "Numbers give the runner-up's time over the winner's"
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, title=title)
+    figure.suptitle(": ".join(filter(None, [f"Fastest {data.noun(choice)}", data.subject()])))
+    return figure
+
+
+def _draw_winners(axes: Axes, data: Data, rows: pd.DataFrame, x: str, y: str, choice: str) -> bool:
+    """Colour each cell by its fastest choice. Returns whether there were ties."""
+    across, up, choices = data.values(x), data.values(y), data.values(choice)
+    times = rows.pivot_table("runtime_s", [y, x], choice)
+    colours = np.ones((len(up), len(across), 3))
+    has_ties = False
+    for (height, position), row in times.iterrows():
+        ranked = row.dropna().sort_values()
+        lead = ranked.iloc[1] / ranked.iloc[0] if len(ranked) > 1 and ranked.iloc[0] else np.nan
+        is_tie = len(ranked) > 1 and ranked.iloc[1] <= TIE * ranked.iloc[0]
+        has_ties |= is_tie
+        cell = up.index(height), across.index(position)
+        colours[cell] = to_rgb(FAINT) if is_tie else _tint(COLOURS[choices.index(ranked.index[0])])
+        if max(len(up), len(across)) <= MAX_LABELLED_CELLS:
+            text = "only" if len(ranked) == 1 else f"{lead:.{1 if lead >= 10 else 2}f}×"
+            axes.text(*cell[::-1], text, ha="center", va="center", fontsize=8)
+    edges = np.arange(len(across) + 1) - 0.5, np.arange(len(up) + 1) - 0.5
+    axes.pcolormesh(*edges, colours, edgecolors="white", linewidth=1)
+    for axis, name, values in ((axes.xaxis, x, across), (axes.yaxis, y, up)):
+        shown = range(0, len(values), -(-len(values) // MAX_LABELLED_CELLS))
+        axis.set_ticks(shown, [data.text(name, values[index]) for index in shown])
+        axis.set_label_text(data.axis_label(name))
+    if max(len(data.text(x, value)) for value in across) > 7:
+        axes.tick_params(axis="x", labelrotation=30)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return has_ties
+
+
+def _tint(colour: str) -> tuple[float, float, float]:
+    """Light enough to carry black text."""
+    red, green, blue = (0.4 + 0.6 * part for part in to_rgb(colour))
+    return red, green, blue

@@ -1,0 +1,197 @@
+"""Works out from a table what was swept, and puts its columns and values into words."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pdes.errors import InputError
+from pdes.machine import units
+from pdes.machine.messages import nearest
+from pdes.study.design import COUNTS, SCALINGS, SIZES
+from pdes.study.style import CAUSE_LABELS, format_number, format_time
+from pdes.study.table import OUTPUTS, SETTINGS
+
+WORDS = {
+    **{name: label.capitalize() for name, label in CAUSE_LABELS.items()},
+    "runtime_s": "Predicted runtime",
+    "mean_latency_s": "Mean packet latency",
+    "p99_latency_s": "99th-percentile packet latency",
+    "offered_load": "Offered load (share of injection bandwidth)",
+    "accepted_load": "Accepted load",
+    "n": "n",
+}
+QUANTITIES: tuple[tuple[Callable[[Any], float], Callable[[float], str]], ...] = (
+    (units.parse_bytes, units.format_bytes),
+    (units.parse_seconds, format_time),
+    (units.parse_bandwidth, units.format_bandwidth),
+    (units.parse_flops, units.format_flops),
+)
+# Values of these speak for themselves in a legend.
+SELF_EXPLAINING = ("machine", "workload", "case")
+# Compute per rank goes as ranks to the power 0 in weak scaling, and nearly -1 in strong.
+WEAK_EXPONENT = -0.2
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How the cells of a numeric column are read, and how its numbers are written."""
+
+    read: Callable[[Any], float]
+    write: Callable[[float], str]
+
+
+@dataclass(frozen=True)
+class Data:
+    """The finished rows of a sweep."""
+
+    rows: pd.DataFrame
+    # The columns that were swept, apart from the seed.
+    axes: list[str]
+
+    def require(self, name: str, purpose: str) -> str:
+        """The column that the user means by `name`."""
+        for found in self.rows:
+            if str(found).lower() == name.lower() and self.rows[found].notna().any():
+                return str(found)
+        hint = nearest(name, [str(c) for c in self.rows if self.rows[c].notna().any()])
+        raise InputError(f"{purpose} needs the column {name}, which is missing or empty.{hint}")
+
+    def scale(self, name: str) -> Scale | None:
+        """None for a column of names."""
+        cells = self.rows[name].dropna().unique()
+        if pd.api.types.is_numeric_dtype(self.rows[name]):
+            if name.endswith("_s"):
+                return Scale(float, format_time)
+            if name == "size" or name.endswith("bytes"):
+                return Scale(units.SIZE.parse, units.format_bytes)
+            return Scale(float, format_number)
+        for read, write in QUANTITIES if name not in SELF_EXPLAINING else ():
+            with suppress(InputError):
+                for cell in cells:
+                    read(cell)
+                return Scale(read, write)
+        return None
+
+    def numbers(self, rows: pd.DataFrame, name: str) -> pd.Series:
+        scale = self.scale(name)
+        if scale is None:
+            raise InputError(f"{name} holds names, and this axis needs numbers")
+        return rows[name].map(scale.read, na_action="ignore").astype(float)
+
+    def values(self, name: str) -> list[Any]:
+        """Numbers in their order, and names in the table's."""
+        cells, scale = list(self.rows[name].unique()), self.scale(name)
+        return sorted(cells, key=scale.read) if scale else cells
+
+    def groups(
+        self, rows: pd.DataFrame, names: Sequence[str]
+    ) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+        """The rows for each combination of these columns."""
+        if not names:
+            yield {}, rows
+            return
+        for value in self.values(names[0]):
+            if len(part := rows[rows[names[0]] == value]):
+                for key, group in self.groups(part, names[1:]):
+                    yield {names[0]: value, **key}, group
+
+    def text(self, name: str, value: Any) -> str:
+        scale = self.scale(name)
+        return scale.write(scale.read(value)) if scale else str(value)
+
+    def describe(self, key: dict[str, Any]) -> str:
+        """Such as "summit, 96 ranks, random mapping"."""
+        phrases = []
+        for name, value in key.items():
+            text, noun = self.text(name, value), self.noun(name)
+            if name in SELF_EXPLAINING:
+                phrases.append(text)
+            elif name in COUNTS or (text.replace("-", "").isalpha() and not _is_flag(text)):
+                phrases.append(f"{text} {noun}")
+            else:
+                phrases.append(f"{noun} = {text}")
+        return ", ".join(phrases)
+
+    def noun(self, name: str) -> str:
+        """`network.link.latency` is "link latency"."""
+        return re.sub(r"[._]", " ", re.sub(r"^(network|params)\.", "", name))
+
+    def axis_label(self, name: str) -> str:
+        if name == "merit" and "merit_unit" in self.rows:
+            return _capitalised(" or ".join(self.rows["merit_unit"].unique()))
+        return WORDS.get(name) or _capitalised(self.noun(name))
+
+    def fixed(self, name: str) -> Any:
+        """The value that a column has in every row, if it has one."""
+        cells = self.rows[name].unique() if name in self.rows else []
+        return cells[0] if len(cells) == 1 else None
+
+    def subject(self) -> str:
+        return " on ".join(filter(None, [self.fixed("workload"), self.fixed("machine")]))
+
+
+def _is_flag(text: str) -> bool:
+    return text.lower() in ("true", "false")
+
+
+def _capitalised(text: str) -> str:
+    return "MPI" + text[3:] if text.startswith("mpi ") else text[:1].upper() + text[1:]
+
+
+def understand(table: pd.DataFrame) -> Data:
+    if "runtime_s" not in table:
+        raise InputError("the table has no column runtime_s, as a sweep's has")
+    rows = table[table["runtime_s"].notna()].reset_index(drop=True)
+    if rows.empty:
+        raise InputError("the table has no finished points")
+    axes: list[str] = []
+    distinct = 1
+    # A column is an axis if it tells rows apart that those before it do not.
+    for name in _candidates(rows):
+        if (count := rows.groupby([*axes, name], dropna=False).ngroups) > distinct:
+            axes, distinct = [*axes, name], count
+    for name in axes:
+        if rows[name].isna().any():
+            raise InputError(f"{name} is empty in some rows of the table, and not in others")
+    return Data(rows, [name for name in axes if name != "seed"])
+
+
+def _candidates(rows: pd.DataFrame) -> list[str]:
+    """The columns that may have been swept: what was asked for before what followed from it."""
+    names = [str(name) for name in rows if name not in OUTPUTS]
+    swept = {str(name) for name in rows.loc[:, :"runtime_s"]} | set(SELF_EXPLAINING)  # type: ignore[misc]
+    own = [name for name in names if name in swept and name not in SIZES]
+    # With `--nodes` on several machines it is the ranks that differ, and the other way round.
+    sizes = sorted((name for name in SIZES if name in rows), key=lambda name: rows[name].nunique())
+    settings = [name for name in ("seed", *SETTINGS) if name in rows]
+    return list(dict.fromkeys([*own, *sizes, *settings, *names]))
+
+
+def scaling_of(rows: pd.DataFrame, size: str) -> str | None:
+    """Whether one series is weak or strong scaling, from how its compute per rank changes."""
+    if "scaling" in rows and rows["scaling"].iloc[0] in SCALINGS:
+        return str(rows["scaling"].iloc[0])
+    if size not in SIZES or "compute_s" not in rows:
+        return None
+    compute = rows.groupby(size)["compute_s"].mean()
+    if len(compute) < 2 or not (compute > 0).all():
+        return None
+    exponents = compute.map(math.log).diff() / compute.index.to_series().map(math.log).diff()
+    # Fixed costs flatten a strong series at the end, but nothing steepens a weak one.
+    return "weak" if exponents.min() > WEAK_EXPONENT else "strong"
+
+
+def parameters_of(rows: pd.DataFrame) -> dict[str, Any]:
+    """The settings and workload parameters of a series, by lower-case name."""
+    first = rows.iloc[0]
+    values: dict[str, Any] = {}
+    with suppress(KeyError, TypeError, ValueError):
+        values |= json.loads(first["params"])
+    values |= {name: first[name] for name in rows if name not in OUTPUTS}
+    return {str(name).lower(): value for name, value in values.items()}

@@ -1,0 +1,106 @@
+"""Draws a sweep's table, choosing the kind of figure if the user does not."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from pdes.errors import InputError
+from pdes.study.canvas import Canvas, our_style
+from pdes.study.comparisons import breakdown_figure, phase_figure
+from pdes.study.curves import Request, efficiency_figure, latency_figure, scaling_figure
+from pdes.study.data import Data, understand
+from pdes.study.design import SCALINGS
+from pdes.study.measured import Measured, load_measured
+from pdes.study.table import read_table
+
+FIGURES = {
+    "scaling": scaling_figure,
+    "efficiency": efficiency_figure,
+    "breakdown": breakdown_figure,
+    "phase": phase_figure,
+    "latency": latency_figure,
+}
+# Without a date in it, a figure that is drawn again is the same file.
+UNDATED: dict[str, dict[str, None]] = {
+    "png": {},
+    "svg": {"Date": None},
+    "pdf": {"CreationDate": None},
+}
+Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+
+
+def plot(
+    table: Table,
+    kind: str | None = None,
+    *,
+    measured: Table | None = None,
+    x: str | None = None,
+    y: str | None = None,
+    scaling: str | None = None,
+    title: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> Canvas:
+    """Draw a sweep's table or CSV file, and return a Matplotlib figure.
+
+    `kind` is scaling, efficiency, breakdown, phase or latency. It, the columns `x` and `y`, and
+    whether the `scaling` is weak or strong are chosen from the table unless they are given.
+    `measured` holds times to lay over the predictions. `output` is a PNG, SVG or PDF file.
+    """
+    for name, value, choices in (("kind", kind, FIGURES), ("scaling", scaling, SCALINGS)):
+        if value is not None and value not in choices:
+            raise InputError(f"{name} is one of {', '.join(choices)}, not {value}")
+    image_format = Path(output).suffix.lower().lstrip(".") if output else "png"
+    if image_format not in UNDATED:
+        raise InputError(f"{output}: a figure's name ends in .png, .svg or .pdf")
+    rows = table if isinstance(table, pd.DataFrame) else read_table(Path(table).expanduser())
+    data = understand(rows)
+    if left_out := len(rows) - len(data.rows):
+        warnings.warn(f"{left_out} of the rows have no runtime, and are left out.", stacklevel=2)
+    measurements = None if measured is None else load_measured(measured)
+    request = Request(x and data.require(x, "x"), y and data.require(y, "y"), scaling, measurements)
+    kind = kind or _choose_kind(data, request)
+    if measurements and kind not in ("scaling", "efficiency"):
+        raise InputError(f"measured times go on scaling and efficiency figures, not on {kind}")
+    with our_style():
+        figure = FIGURES[kind](data, request)
+        if title is not None:
+            _retitle(figure, title)
+    if measurements:
+        _report_unused(measurements)
+    if output:
+        image = figure.to_bytes(image_format, metadata=UNDATED[image_format])
+        Path(output).expanduser().write_bytes(image)
+    return figure
+
+
+def _choose_kind(data: Data, request: Request) -> str:
+    if request.measured or request.x:
+        return "scaling"
+    if "load" in data.axes and "offered_load" in data.rows and data.rows["offered_load"].any():
+        return "latency"
+    numeric = [name for name in data.axes if data.scale(name)]
+    ranges = [name for name in numeric if data.rows[name].nunique() >= 3]
+    if len(ranges) >= 2 and len(data.axes) >= 3 and not request.y:
+        return "phase"
+    return "scaling" if numeric else "breakdown"
+
+
+def _retitle(figure: Canvas, title: str) -> None:
+    if len(figure.axes) == 1 and not figure.get_suptitle():
+        figure.axes[0].set_title(title)
+    else:
+        figure.suptitle(title)
+
+
+def _report_unused(measured: Measured) -> None:
+    if not measured.used:
+        raise InputError(
+            f"{measured.origin}: no row agrees with the sweep in the columns that both have, "
+            "such as machine or a workload parameter"
+        )
+    if unused := len(measured.rows) - len(measured.used):
+        message = f"{unused} rows of {measured.origin} match no predicted line, and are left out."
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,136 @@
+"""Checks one point of a sweep, or runs it into a row of the table."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdes import api, bundled
+from pdes.machine.load import load_machine, machine_to_dict
+from pdes.model.memory import estimate_bytes
+from pdes.model.scenario import Scenario
+from pdes.study.design import MACHINE_KEY, OPTIONS, PARAMETER, Point, as_json
+from pdes.study.journal import seal
+from pdes.study.table import ENGINE, FORMAT_VERSION, SETTINGS, TOTALS, Row
+from pdes.workload.load import find_workload
+
+# These mappings search, and may simulate. A check needs only their names.
+OPTIMISERS = ("auto", "qtms")
+MAX_CELL_LENGTH = 32_000  # about the most that a spreadsheet's cell holds
+
+
+@dataclass(frozen=True)
+class Checked:
+    inputs: str
+    memory_bytes: int
+    ranks: int
+    nodes: int
+
+
+def check_point(point: Point) -> Checked:
+    scenario = _prepare(point, optimise=False)
+    nodes = len(np.unique(scenario.node_of_rank))
+    inputs = _hash_inputs(point, scenario)
+    return Checked(inputs, int(estimate_bytes(scenario)), scenario.program.ranks, nodes)
+
+
+def run_point(point: Point) -> Row:
+    scenario = _prepare(point, optimise=False)
+    # Hashed again, because a file may have been edited since the check.
+    inputs = _hash_inputs(point, scenario)
+    if _optimiser(point):
+        scenario = _prepare(point, optimise=True)
+    result = api.run(scenario, workers=1)
+    merit = result.merit or {}
+    values = {
+        **{name: result.options.get(name) for name in SETTINGS},
+        **{name: getattr(result, name) for name in ("ranks", "nodes", "runtime_s", *TOTALS)},
+        **{name: getattr(result.engine, name) for name in ENGINE},
+        **result.breakdown,
+        **(result.traffic or {}),
+        "merit": merit.get("value"),
+        "merit_unit": merit.get("unit"),
+        "notices": " | ".join(result.notices),
+        "digest": result.digest,
+        "seed": result.seed,
+        "params": as_json(point.section(PARAMETER) | result.params),
+        "overrides": as_json(point.section(MACHINE_KEY)),
+        "plugins": " | ".join(point.plugins),
+        "scaling": point.scaling,
+        "version": result.version,
+    }
+    return seal(_cells(values), inputs)
+
+
+def failed_row(checked: Checked, message: str) -> Row:
+    return _cells({"ranks": checked.ranks, "nodes": checked.nodes, "error": message})
+
+
+def _cells(values: dict[str, Any]) -> Row:
+    """One line of text for each value, so that a row is one line of the file."""
+    return {
+        name: " ".join(str(value).split())[:MAX_CELL_LENGTH]
+        for name, value in (values | {"format_version": FORMAT_VERSION}).items()
+        if value is not None
+    }
+
+
+def _optimiser(point: Point) -> str:
+    name = str(point.values.get("mapping")).lower()
+    return name if name in OPTIMISERS else ""
+
+
+def _prepare(point: Point, optimise: bool) -> Scenario:
+    keywords = {key: value for key, value in point.values.items() if key in OPTIONS}
+    machine = load_machine(keywords.pop("machine"), point.section(MACHINE_KEY))
+    workload, params = keywords.pop("workload"), point.section(PARAMETER)
+    if _optimiser(point) and not optimise:
+        del keywords["mapping"]
+    if point.scaling:
+        from pdes.workload.extrapolate import extrapolate_traces
+
+        per_node = keywords.get("ranks_per_node", machine.node.ranks)
+        ranks = keywords.get("ranks") or keywords["nodes"] * per_node
+        paths = [find_workload(source) for source in workload]
+        workload, params = extrapolate_traces(paths, ranks, point.scaling, params), {}
+    return api.prepare(machine, workload, params=params, plugins=point.plugins, **keywords)
+
+
+def _hash_inputs(point: Point, scenario: Scenario) -> str:
+    """Stands for all that decides a result.
+
+    It takes the program's tables, not the app's file, so that it covers whatever the app reads.
+    """
+    machine, program = scenario.machine, scenario.program
+    settings = [
+        machine_to_dict(machine),
+        point.section(PARAMETER),
+        point.section(MACHINE_KEY),
+        scenario.params,
+        scenario.options,
+        [scenario.fidelity, scenario.seed, scenario.ranks_per_node, _optimiser(point)],
+        [program.phases, program.merit, program.window_ps, point.scaling],
+    ]
+    digest = hashlib.sha256(_hash_of_simulator())
+    digest.update(json.dumps(json.loads(as_json(settings)), sort_keys=True).encode())
+    for table in (scenario.node_of_rank, *vars(program).values()):
+        if isinstance(table, np.ndarray):
+            digest.update(str(table.shape).encode())
+            digest.update(np.ascontiguousarray(table).view(np.uint8).data)
+    for file in filter(None, (*point.plugins, machine.network.file)):
+        digest.update(Path(file).expanduser().read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _hash_of_simulator() -> bytes:
+    """The version number would miss edits to a checkout."""
+    digest = hashlib.sha256()
+    for path in sorted(bundled.PACKAGE.rglob("*.py")):
+        if path.parent.name not in ("cli", "study"):
+            digest.update(path.read_bytes())
+    return digest.digest()

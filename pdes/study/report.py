@@ -1,0 +1,208 @@
+"""One self-contained HTML page that explains a result. Its size does not grow with the job's."""
+
+import base64
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from pathlib import Path
+from string import Template
+
+import numpy as np
+import yaml
+from matplotlib.axis import Axis
+from matplotlib.colors import LogNorm
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from pdes.machine.units import format_bytes
+from pdes.result import CAUSES, Result
+from pdes.study.canvas import Canvas, in_one_unit, our_style, panels
+from pdes.study.link_map import link_map
+from pdes.study.style import CAUSE_COLOURS, CAUSE_LABELS, SHADES, format_number, format_time
+from pdes.workload.traffic import traffic_matrix
+
+MAX_BINS = 128
+MAX_PHASES = 30
+PIXELS_PER_INCH = 100
+
+
+class Markup(str):
+    """Text that is HTML already. Any other text is escaped on its way into the page."""
+
+
+def write_report(result: Result, path: str | os.PathLike[str]) -> None:
+    machine_name = result.machine.get("name") or "the machine"
+    validation = result.machine.get("validation")
+    notices = dict.fromkeys([*([validation] if validation else []), *result.notices])
+    with our_style():
+        parts = {
+            "title": f"{result.workload} on {machine_name}",
+            "version": result.version,
+            "runtime": format_time(result.runtime_s),
+            "size": _size(result),
+            "breakdown": _breakdown(result),
+            "traffic": _traffic(result),
+            "links": _links(result),
+            "notices": _tag("ul", *(_tag("li", notice) for notice in notices)),
+            "settings": _settings(result),
+            "machine": yaml.safe_dump(result.machine, sort_keys=False, default_flow_style=None),
+        }
+    template = Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
+    page = template.substitute({name: _join(part) for name, part in parts.items()})
+    Path(path).write_text(page, encoding="utf-8")
+
+
+def _join(*parts: str) -> Markup:
+    return Markup("".join(part if isinstance(part, Markup) else escape(part) for part in parts))
+
+
+def _tag(name: str, *children: str, **attributes: str) -> Markup:
+    opening = "".join(f' {key.rstrip("_")}="{escape(text)}"' for key, text in attributes.items())
+    closing = "" if name == "img" else f"{_join(*children)}</{name}>"
+    return Markup(f"<{name}{opening}>{closing}")
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "") -> Markup:
+    head = _tag("tr", *(_tag("th", title) for title in titles))
+    body = (_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows)
+    return _tag("div", _tag("table", head, *body, class_=kind), class_="scroll")
+
+
+def _note(text: str) -> Markup:
+    return _tag("p", text, class_="note")
+
+
+def _image(figure: Canvas, description: str) -> Markup:
+    png = base64.b64encode(figure.to_bytes(dpi=1.5 * PIXELS_PER_INCH, metadata={"Software": None}))
+    width = str(round(figure.get_figwidth() * PIXELS_PER_INCH))
+    return _tag("img", src=f"data:image/png;base64,{png.decode()}", alt=description, width=width)
+
+
+def _size(result: Result) -> str:
+    facts = [
+        f"{result.ranks:,} ranks on {result.nodes:,} nodes",
+        f"{result.messages:,} messages",
+        format_bytes(result.bytes),
+    ]
+    if result.merit:
+        facts.append(f"{format_number(result.merit['value'])} {result.merit['unit']}")
+    if traffic := result.traffic:
+        facts.append(
+            f"{traffic['accepted_load']:.3f} of load {traffic['offered_load']:.3f} accepted, "
+            f"with a mean latency of {format_time(traffic['mean_latency_s'])}"
+        )
+    return " · ".join(facts)
+
+
+def _bar(seconds: Mapping[str, float], full_s: float, kind: str = "") -> Markup:
+    pieces = (
+        _tag(
+            "span",
+            style=f"width:{part_s / full_s:.2%};background:{CAUSE_COLOURS[cause]}",
+            title=f"{CAUSE_LABELS[cause]}: {format_time(part_s)}",
+        )
+        for cause, part_s in seconds.items()
+        if part_s > 0
+    )
+    return _tag("div", *pieces, class_=f"bar {kind}")
+
+
+def _breakdown(result: Result) -> Markup:
+    def amounts(seconds: float) -> tuple[str, str]:
+        return format_time(seconds), f"{seconds / (result.runtime_s or 1):.1%}"
+
+    def named(cause: str) -> Markup:
+        swatch = _tag("span", class_="swatch", style=f"background:{CAUSE_COLOURS[cause]}")
+        return _join(swatch, CAUSE_LABELS[cause])
+
+    causes = [(named(cause), *amounts(seconds)) for cause, seconds in result.breakdown.items()]
+    parts = [
+        _bar(result.breakdown, result.runtime_s, "whole"),
+        _table(("Cause", "Mean per rank", "Share"), causes),
+    ]
+    totals = {name: sum(phase.values()) for name, phase in result.phases.items()}
+    if len(totals) > 1:
+        longest = sorted(totals, key=totals.__getitem__, reverse=True)[:MAX_PHASES]
+        full_s = totals[longest[0]]
+        phases = [(n, *amounts(totals[n]), _bar(result.phases[n], full_s)) for n in longest]
+        parts.append(_table(("Phase", "Mean per rank", "Share", ""), phases))
+        if len(totals) > MAX_PHASES:
+            parts.append(_note(f"These are the longest of {len(totals):,} phases."))
+    if result.runtime_s:
+        parts.append(_image(_time_by_rank(result), "Time by cause, for each rank"))
+    return _join(*parts)
+
+
+def _bin_width(ranks: int) -> int:
+    return -(-ranks // MAX_BINS)
+
+
+def _count_ranks(*axis_list: Axis) -> None:
+    for axis in axis_list:
+        axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(FuncFormatter(lambda rank, _: f"{int(rank):,}"))
+
+
+def _time_by_rank(result: Result) -> Canvas:
+    width = _bin_width(result.ranks)
+    edges = np.r_[0 : result.ranks : width, result.ranks]
+    means = np.add.reduceat(result.details.rank_seconds, edges[:-1]) / np.diff(edges)[:, None]
+    tops = means.cumsum(axis=1)
+    figure, (axes,) = panels(1, 9, 2.3)
+    for cause, top, part in zip(CAUSES, tops.T, means.T, strict=True):
+        colour = CAUSE_COLOURS[f"{cause}_s"]
+        axes.stairs(top, edges - 0.5, baseline=top - part, fill=True, color=colour, linewidth=0)
+    axes.set_facecolor(CAUSE_COLOURS["idle_s"])
+    axes.set(xlim=(-0.5, result.ranks - 0.5), ylim=(0, result.runtime_s))
+    axes.set_xlabel("Rank" if width == 1 else f"Rank (means of {width:,})")
+    axes.set_ylabel(in_one_unit(axes.yaxis, "Time", result.runtime_s))
+    _count_ranks(axes.xaxis)
+    return figure
+
+
+def _traffic(result: Result) -> Markup:
+    scenario = result.details.scenario
+    pairs = traffic_matrix(scenario.program, scenario.machine).tocoo()
+    if not pairs.data.any():
+        return _note("No rank sends data to a fixed partner.")
+    width = _bin_width(result.ranks)
+    bins = -(-result.ranks // width)
+    cells = pairs.row // width * bins + pairs.col // width
+    matrix = np.bincount(cells, pairs.data, bins * bins).reshape(bins, bins)
+    figure, (axes,) = panels(1, 5.8, 4.6)
+    end = bins * width - 0.5
+    shades = LogNorm(min(matrix[matrix > 0].min(), matrix.max() / 10), matrix.max())
+    image = axes.imshow(matrix, SHADES, shades, extent=(-0.5, end, end, -0.5))
+    image.set_interpolation("nearest")
+    axes.set(xlabel="Receiving rank", ylabel="Sending rank")
+    axes.spines[:].set_visible(True)
+    _count_ranks(axes.xaxis, axes.yaxis)
+    key = figure.colorbar(image, format=FuncFormatter(lambda size, _: format_bytes(size)))
+    key.ax.yaxis.set_minor_formatter(NullFormatter())
+    caption = "Bytes sent in the whole run, collectives included."
+    if width > 1:
+        caption += f" Each cell adds up {width:,} senders by {width:,} receivers."
+    return _join(_note(caption), _image(figure, "Traffic matrix"))
+
+
+def _links(result: Result) -> Markup:
+    if not len(result.details.links) or not result.runtime_s:
+        if result.options.get("fidelity") == "analytic":
+            return _note("Links are not modelled at analytic fidelity.")
+        return _note("No message crossed the network.")
+    figure, caption = link_map(result)
+    busiest = [
+        (link["link"], format_bytes(link["bytes"]), f"{link['utilisation']:.1%}")
+        for link in result.busiest_links
+    ]
+    table = _table(("Busiest links", "Carried", "Busy"), busiest)
+    return _join(_note(caption), _image(figure, "Map of the load on the links"), table)
+
+
+def _settings(result: Result) -> Markup:
+    settings = {f"-p {name}": value for name, value in result.params.items()}
+    settings |= {f"--{name.replace('_', '-')}": value for name, value in result.options.items()}
+    settings |= {"--seed": result.seed, "version": result.version, "digest": result.digest}
+    rows = [
+        (name, f"{value!s:.500}") for name, value in settings.items() if value not in (None, [])
+    ]
+    return _table(("Setting", ""), rows, "settings")

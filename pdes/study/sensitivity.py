@@ -1,0 +1,64 @@
+"""How much faster a job would run with less latency, more bandwidth or faster nodes."""
+
+from dataclasses import replace
+from typing import Any
+
+from pdes import api
+from pdes.machine.schema import Machine, Section, SlowNodes
+from pdes.model.scenario import Scenario
+from pdes.network.topology import build_topology
+from pdes.result import Result
+
+TIMES = {"latency"}
+RATES = {"bandwidth", "injection", "ejection"}
+
+
+def sensitivity(
+    scenario: Scenario, workers: int | None = None, baseline: Result | None = None
+) -> dict[str, dict[str, Any]]:
+    """Run again with each of latency, bandwidth and compute speed twice as good.
+
+    For each, gives `what` was changed, the new `runtime_s`, and its relative `change`. The program
+    and the placement stay as they are. `baseline` is the scenario's own result, if it is at hand.
+    """
+    scenario = replace(scenario, timeline=False)
+    before_s = (baseline or api.run(scenario, workers=workers)).runtime_s
+    machine = scenario.machine
+    changes: dict[str, tuple[str, Machine]] = {
+        "latency": ("half the latency", _scaled(machine, TIMES, 0.5)),
+        "bandwidth": ("twice the bandwidth", _scaled(machine, RATES, 2)),
+        "compute": ("twice the compute speed", _faster_nodes(scenario)),
+    }
+    outcomes = {}
+    for name, (what, changed) in changes.items():
+        after_s = before_s
+        if changed != machine:
+            topology = build_topology(changed.network, scenario.topology.nodes)
+            rerun = replace(scenario, machine=changed, topology=topology)
+            after_s = api.run(rerun, workers=workers).runtime_s
+        change = after_s / before_s - 1 if before_s else 0.0
+        outcomes[name] = {"what": what, "runtime_s": after_s, "change": change}
+    return outcomes
+
+
+def _scaled(value: Any, keys: set[str], factor: float) -> Any:
+    """A machine, or a part of one, with these keys multiplied wherever they stand."""
+    if isinstance(value, list):
+        return [_scaled(item, keys, factor) for item in value]
+    if isinstance(value, dict):
+        return {name: _scaled(item, keys, factor) for name, item in value.items()}
+    if not isinstance(value, Section):
+        return value
+    changed = {
+        name: item * factor if name in keys and item else _scaled(item, keys, factor)
+        for name, item in value
+    }
+    return value.model_copy(update=changed)
+
+
+def _faster_nodes(scenario: Scenario) -> Machine:
+    """Unlike a higher flop rate, this also shortens compute that is given in seconds."""
+    node = scenario.machine.node
+    everywhere = SlowNodes(nodes=list(range(scenario.topology.nodes)), factor=1)
+    slow = _scaled([everywhere, *node.slow], {"factor"}, 0.5)
+    return scenario.machine.model_copy(update={"node": node.model_copy(update={"slow": slow})})

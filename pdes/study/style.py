@@ -1,0 +1,32 @@
+"""The colours and words that figures and reports share."""
+
+from pdes.machine.units import format_seconds
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+BLUE, VERMILION, GREEN, PINK = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
+ORANGE, SKY, YELLOW, BLACK = "#E69F00", "#56B4E9", "#F0E442", "#000000"
+COLOURS = (BLUE, VERMILION, GREEN, PINK, ORANGE, SKY, BLACK)
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+DASHES = ("-", (0, (5, 1.5)), (0, (4, 1.5, 1, 1.5)), (0, (1, 1)))
+GREY, FAINT = "#666666", "#DDDDDD"
+SHADES = "viridis_r"  # for amounts, from light to dark
+
+CAUSE_LABELS = {
+    "compute_s": "compute",
+    "overhead_s": "software overhead",
+    "late_partner_s": "waiting for a late partner",
+    "transfer_s": "transfer",
+    "congestion_s": "congestion",
+    "idle_s": "finished early",
+}
+CAUSE_COLOURS = dict(zip(CAUSE_LABELS, (BLUE, SKY, YELLOW, GREEN, VERMILION, FAINT), strict=True))
+
+
+def format_time(seconds: float) -> str:
+    return format_seconds(seconds).replace("us", "µs")
+
+
+def format_number(value: float) -> str:
+    if abs(value) >= 1e9 or 0 < abs(value) < 1e-3:
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

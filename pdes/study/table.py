@@ -1,0 +1,163 @@
+"""A sweep's table as a CSV file: its columns, how it is written, and how it is read back."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pdes.errors import InputError
+from pdes.result import CAUSES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+BREAKDOWN = (*(f"{cause}_s" for cause in CAUSES), "idle_s")
+TOTALS = ("p2p_messages", "p2p_bytes", "messages", "bytes", "packet_hops")
+TRAFFIC = ("offered_load", "accepted_load", "mean_latency_s", "p99_latency_s", "mean_hops")
+ENGINE = ("workers", "events", "rolled_back", "wall_s")
+NUMBERS = ("runtime_s", *BREAKDOWN, *TOTALS, "merit", *TRAFFIC, *ENGINE)
+TEXTS = ("merit_unit", "error", "notices", "digest", "params", "overrides", "plugins", "scaling")
+OUTPUTS = (*NUMBERS, *TEXTS, "version", "format_version", "fingerprint")
+SETTINGS = ("ranks_per_node", "fidelity", "allocation", "mapping", "seed")
+WHOLE = ("ranks", "nodes", "ranks_per_node", "seed")
+NAMES = ("machine", "workload", "case", *TEXTS, "version", "fingerprint")
+
+MAX_TITLE_LINES = 20
+# What a spreadsheet takes for the start of a formula, and the mark that makes it text instead.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*")
+
+Row = dict[str, str]
+
+
+def header(labels: Iterable[str]) -> list[str]:
+    """What was swept comes first, then the results, then what is needed to repeat a row."""
+    first = ["machine", "workload", "ranks", "nodes", *labels, *NUMBERS, *SETTINGS, *OUTPUTS]
+    return list(dict.fromkeys(first))
+
+
+def csv_line(cells: Iterable[str]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(
+        f"'{cell}" if cell.startswith(FORMULA_STARTS) and not NUMBER.fullmatch(cell) else cell
+        for cell in cells
+    )
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def csv_text(columns: Sequence[str], rows: Iterable[Row]) -> str:
+    return csv_line(columns) + "".join(csv_line(row.get(c, "") for c in columns) for row in rows)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The cells of a CSV file, as text."""
+
+    origin: str
+    columns: list[str]
+    rows: list[Row]
+    # Where each row is in the file.
+    lines: Sequence[int]
+    # Spreadsheets separate cells with something else where the comma is the decimal mark.
+    delimiter: str = ","
+
+    def frame(self, numbers: Iterable[str] = NUMBERS) -> pd.DataFrame:
+        """Columns that hold only numbers become numeric, and those named here have to."""
+        import pandas as pd
+
+        required = {*numbers, *WHOLE}
+        return pd.DataFrame({name: self._values(name, name in required) for name in self.columns})
+
+    def _values(self, name: str, is_required: bool) -> list[Any]:
+        cells = [row.get(name, "") for row in self.rows]
+        if name in NAMES:
+            return cells
+        values = [self._number(cell, name) for cell in cells]
+        if None not in values:
+            return values
+        if not is_required:
+            return cells
+        bad = values.index(None)
+        raise InputError(
+            f"{self.origin}, line {self.lines[bad]}: {name} is {cells[bad]!r:.60}, "
+            "which is not a plain number"
+        )
+
+    def _number(self, cell: str, name: str) -> float | None:
+        if cell.lower() in ("", "nan", "na", "n/a", "#n/a"):
+            return float("nan")
+        decimal_marks = "." if self.delimiter == "," else ".,"
+        if grouped := GROUPED.fullmatch(cell):
+            is_count = name in (*WHOLE, *TOTALS, "events")
+            if is_count or grouped[2] or grouped[1] not in decimal_marks:
+                return int(cell.replace(grouped[1], ""))
+        if "," in decimal_marks:
+            cell = cell.replace(",", ".")
+        if not NUMBER.fullmatch(cell):
+            return None
+        return int(cell) if cell.isdecimal() else float(cell)
+
+
+def read_sheet(path: Path, wanted: re.Pattern[str], expected: str) -> Sheet:
+    """The header is the first row with a `wanted` name, which `expected` puts into words."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from None
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        filled = (cells for cells in reader if any(map(str.strip, cells)))
+        try:
+            for cells in islice(filled, MAX_TITLE_LINES):
+                names = [_column_name(cell, wanted) for cell in cells]
+                if sum(map(bool, names)) > 1 and any(map(wanted.fullmatch, names)):
+                    numbered = [(reader.line_num, cells) for cells in filled]
+                    return _sheet(str(path), names, numbered, delimiter)
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: not CSV: {error}") from None
+    raise InputError(f"{path}: found no header row with {expected}")
+
+
+def _sheet(
+    origin: str, names: list[str], numbered: list[tuple[int, list[str]]], delimiter: str
+) -> Sheet:
+    columns = [name for name in names if name]
+    if repeated := [name for name in columns if columns.count(name) > 1]:
+        raise InputError(f"{origin}: there are two columns called {repeated[0]}")
+    rows = {}
+    for line, cells in numbered:
+        if any(map(str.strip, cells[len(names) :])):
+            raise InputError(f"{origin}, line {line}: more cells than the header has")
+        if not cells[0].startswith("#") or len(cells) == len(names):
+            rows[line] = {n: _text(cell) for n, cell in zip(names, cells, strict=False) if n}
+    return Sheet(origin, columns, list(rows.values()), list(rows), delimiter)
+
+
+def _text(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
+def _column_name(cell: str, wanted: re.Pattern[str]) -> str:
+    """`Runtime (s)` is `runtime_s`. Names that are not ours stay as they are."""
+    name = _text(cell).lower().replace("\u00b5", "u").replace("\u03bc", "u")
+    name = re.sub(r"[\s()\[\]]+", "_", name).strip("_")
+    return name if name in header(["case"]) or wanted.fullmatch(name) else _text(cell)
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    sheet = read_sheet(path, re.compile("runtime_s"), "runtime_s, as `pdes sweep` writes")
+    table = sheet.frame([*NUMBERS, "format_version"])
+    if "format_version" in table and (table["format_version"] > FORMAT_VERSION).any():
+        raise InputError(f"{path}: written by a newer pdes, in a format that this one cannot read")
+    return table
