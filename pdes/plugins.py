@@ -1,7 +1,6 @@
 """Topologies, routing rules and collective algorithms by name, built in or from a user's file."""
 
 import os
-import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -139,39 +138,3 @@ def blaming(file: str, line: int | None = None) -> Iterator[None]:
         if not isinstance(error, InputError):
             problem = f"{type(error).__name__}: {problem}"
         raise InputError(f"{file}{f', line {line}' if line else ''}: {problem}") from None
-
-
-def check_compiles(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> None:
-    """Compile a user's hook now, so that a mistake in it is reported with its line."""
-    from pdes.jit import hook
-
-    if is_built_in(function):
-        return
-    code = function.__code__
-    place = f"{code.co_filename}, line {code.co_firstlineno}"
-    if code.co_argcount != len(argument_types):
-        raise InputError(f"{place}: {code.co_name} should take {len(argument_types)} arguments")
-    try:
-        hook(function, argument_types)
-    except Exception as error:  # Numba raises several unrelated classes
-        text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-        # The first mention is the innermost: a helper's own line comes before the call to it.
-        file_name = re.escape(Path(code.co_filename).name)
-        if found := re.search(rf'{file_name}(?:", line | \()(\d+)', text):
-            place = f"{code.co_filename}, line {found[1]}"
-        raise InputError(f"{place}: cannot compile {code.co_name}: {_cause(text)}") from None
-
-
-def _cause(text: str) -> str:
-    """The one useful line of Numba's report, in a plug-in author's terms."""
-    lines = [line.strip() for line in text.splitlines()]
-    cause, *rest = [line for line in lines if line and not line.startswith("Failed in")] or [""]
-    if found := re.match(r"Untyped global name '(\w+)'.*'function'", cause):
-        return f"mark {found[1]} with @pdes.toolkit.inline"
-    if "NRT" in cause:
-        return "it cannot make lists, arrays or strings"
-    if cause.startswith("No conversion from"):
-        return "every path through it should return a whole number, or True or False"
-    if cause.startswith("No implementation"):
-        cause = "no such operation: " + rest[0].removeprefix(">>> ")
-    return re.sub(r"(unaligned )?Record\(.*?;\d+;(True|False)\)", "packet", cause)

@@ -15,6 +15,7 @@ from pdes.machine.messages import nearest
 from pdes.machine.schema import Network, plain_name
 from pdes.network.fabric import MAX_CHANNELS, PACKET, Fabric, backlog_ps, has_failed
 from pdes.network.topology import MAX_PORTS, Topology
+from pdes.plugin_checks import check_compiles
 
 RULE_ARGUMENTS = (Fabric._numba_type_, int64, from_dtype(PACKET))
 
@@ -52,7 +53,7 @@ def find_routing(network: Network, topology: Topology) -> Routing:
             f"and a link has from 1 to {MAX_CHANNELS}"
         )
     options = [_number(key, network.parameters.get(key, x)) for key, x in rule.options.items()]
-    plugins.check_compiles(rule.function, RULE_ARGUMENTS)
+    check_compiles(rule.function, RULE_ARGUMENTS)
     span = type(topology).span
     return Routing(plain_name(name), rule.function, int(channels), np.array(options, float), span)
 

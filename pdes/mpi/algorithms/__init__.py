@@ -10,6 +10,7 @@ from pdes.errors import InputError
 from pdes.machine.schema import Choice, Machine, plain_name
 from pdes.mpi.algorithms import exchanges, nccl, reductions, rooted  # noqa: F401 (they register)
 from pdes.mpi.step import Call
+from pdes.plugin_checks import check_compiles
 from pdes.workload.program import Collective
 
 ALGORITHM_ARGUMENTS = (Call._numba_type_, int64)
@@ -55,7 +56,7 @@ def all_algorithms() -> dict[Collective, dict[str, Callable[..., bool]]]:
 def find_algorithm(kind: Collective, name: str) -> Callable[..., bool]:
     """A plain function of (call, step), for `jit.hook` to compile."""
     algorithm = plugins.look_up(plugins.ALGORITHMS[kind], name, _algorithm_of(kind))
-    plugins.check_compiles(algorithm, ALGORITHM_ARGUMENTS)
+    check_compiles(algorithm, ALGORITHM_ARGUMENTS)
     return algorithm
 
 

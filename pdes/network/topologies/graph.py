@@ -8,7 +8,7 @@ descending to climbing. A tree needs one channel, a ring two.
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -289,10 +289,10 @@ def _number_ends(links: Iterable[Any], node_names: Sequence[str]) -> tuple[int, 
     switches: dict[Hashable, int] = {}
 
     def number(end: Any) -> int:
-        if not isinstance(end, Integral):
+        if not isinstance(end, Real):
             return -1 - switches.setdefault(end, len(switches))
-        if end not in range(MAX_LINKS):
-            raise InputError(f"a node's number should be from 0 to {MAX_LINKS - 1:,}, not {end}")
+        if not isinstance(end, Integral) or not 0 <= int(end) < MAX_LINKS:
+            raise InputError(f"a node is a whole number from 0 to {MAX_LINKS - 1:,}, not {end}")
         return int(end)
 
     if not isinstance(links, Iterable):
