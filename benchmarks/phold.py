@@ -53,7 +53,7 @@ class Phold(Engine):
     simultaneous = integer()
 
     handle = inline(lambda sim, lp, event: send_on(sim, lp, event.bits))
-    anticipate = inline(lambda sim, lp, event: None)
+    anticipate = anticipate_again = inline(lambda sim, lp, event: None)
     has_room = inline(lambda sim, lp, event: True)
 
     @entry

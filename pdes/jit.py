@@ -16,6 +16,7 @@ import numba
 from numba.core import caching, types
 from numba.core.ccallback import CFunc
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,10 +24,11 @@ COMPILED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
 CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
 
 # Reference counting costs more than most handlers do, and kernels never allocate.
-KERNEL_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+KERNEL_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 INNER_OPTIONS = {**KERNEL_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 WITHOUT_KERNELS = ("pdes.machine.", "pdes.errors", "pdes.plugins")
 INTERPRETED_HOOKS: list[Callable[..., int]] = []
+_njit: Any = numba.njit  # its stubs lack the private options
 
 
 class _Kernel(CPUDispatcher):
@@ -59,8 +61,8 @@ def entry(function: Function) -> Function:
     """Compile a kernel that Python calls, and keep it on disk. It cannot allocate."""
     if not COMPILED:
         return cast(Function, lambda *arguments: function(*map(_interpreted, arguments)))
-    compiled = numba.njit(no_cfunc_wrapper=True, **KERNEL_OPTIONS)(function)
-    return cast(Function, keep_on_disk(compiled, function))
+    compiled = _njit(no_cfunc_wrapper=True, **KERNEL_OPTIONS)(function)
+    return cast(Function, keep_on_disk(compiled, function, allocates=False))
 
 
 def _interpreted(argument: Any) -> Any:
@@ -69,7 +71,7 @@ def _interpreted(argument: Any) -> Any:
 
 def routine(function: Function) -> Function:
     """Compile a function outside the event loop, and keep it on disk. It may allocate arrays."""
-    compiled = numba.njit(no_cfunc_wrapper=True, error_model="numpy")(function)
+    compiled = _njit(no_cfunc_wrapper=True, error_model="numpy")(function)
     return cast(Function, keep_on_disk(compiled, function))
 
 
@@ -84,15 +86,15 @@ def hook(function: Callable[..., int], argument_types: tuple[Any, ...]) -> Any:
         return SimpleNamespace(address=len(INTERPRETED_HOOKS) - 1)
     callback = CFunc(function, (argument_types, numba.int64), {}, KERNEL_OPTIONS)
     if function.__module__.startswith("pdes.") and "<locals>" not in function.__qualname__:
-        keep_on_disk(callback, function)
+        keep_on_disk(callback, function, allocates=False)
     callback.compile()
     return callback
 
 
-def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> Any:
+def keep_on_disk(compiled: Any, function: Callable[..., Any], allocates: bool = True) -> Any:
     """Give a Numba dispatcher or C callback our cache."""
     if COMPILED:
-        compiled._cache = _Cache(function)
+        compiled._cache = _Cache(function, allocates)
     return compiled
 
 
@@ -153,8 +155,18 @@ class _Locator(caching._CacheLocator):
 
 
 class _CacheFormat(caching.CompileResultCacheImpl):
-    _locator_classes = [_Locator]
+    _locator_classes: Any = [_Locator]
 
 
 class _Cache(caching.FunctionCache):
     _impl_class = _CacheFormat
+
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        super().__init__(function)
+        self.allocates = allocates
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that it needs to compile, which doubles a warm start."""
+        if self.allocates:
+            rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)  # type: ignore[attr-defined]

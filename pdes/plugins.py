@@ -25,6 +25,7 @@ class Rule:
     function: Callable[..., int]
     channels: int | Callable[[Any], int]
     options: Mapping[str, float]
+    single_path: bool
 
 
 TOPOLOGIES: dict[str, Callable[..., Any]] = {}
@@ -48,14 +49,16 @@ def routing_rule(
     *,
     channels: int | Callable[[Any], int] = 1,
     options: Mapping[str, float] | None = None,
+    single_path: bool = False,
 ) -> Callable[[Function], Function]:
     """Register `rule(net, here, packet) -> port`, which `pdes.network.fabric` describes.
 
     `channels` counts its virtual channels, and may be a function of the topology. `options` names
     the numbers in `net.options`, with defaults that `network.parameters` can change.
+    `single_path` promises that all packets of a message take the same route, which saves events.
     """
     rules = RULES.setdefault(plain_name(topology), {})
-    return _registering(rules, name, lambda function: Rule(function, channels, options or {}))
+    return _registering(rules, name, lambda rule: Rule(rule, channels, options or {}, single_path))
 
 
 def collective(kind: str, name: str) -> Callable[[Function], Function]:

@@ -12,6 +12,7 @@ from importlib import import_module
 
 from pdes import __version__
 from pdes.errors import InputError, PdesError
+from pdes.startup import spare_the_collector
 
 COMMANDS = {
     "run": "predict a workload's runtime on a machine",
@@ -51,6 +52,8 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if argv is None:
+        spare_the_collector()
     try:
         arguments = build_parser(words[0]).parse_args(words)
         status = arguments.main(arguments)

@@ -40,7 +40,8 @@ class Engine(State):
       `letter` of that record;
     - `handle(sim, lp, event)`, a kernel that reads only that LP's state, changes it only through
       `edit`, and leaves the event as it is;
-    - `anticipate(sim, lp, event)`, a kernel that prefetches what `handle` will soon need;
+    - `anticipate(sim, lp, event)`, a kernel that prefetches what `handle` will soon need, and
+      `anticipate_again`, which runs later and so can follow a pointer in that;
     - `has_room(sim, 0, 0)`, a kernel that says whether its own pools can take a batch of events,
       and `make_room` to grow them;
     - `advance(sim)`, an entry that calls `run_events`. It stands in the model's own module so

@@ -27,11 +27,13 @@ from pdes.engine.sorting import precedes
 from pdes.jit import inline, kernel
 
 ROUND_OVER, PAUSED, NEEDS_ROOM = range(3)
-BATCHES_BEFORE_PAUSE = 1 << 17
+STEPS_BEFORE_PAUSE = 1 << 20
+CACHED_EVENTS = 4000  # a model with fewer pending fits in the processor's cache
 UNDONE = -1  # the slot of a past event that was rolled back
 
 handle = model_kernel("handle")
 anticipate = model_kernel("anticipate")
+anticipate_again = model_kernel("anticipate_again")
 has_own_room = model_kernel("has_room")
 
 
@@ -45,14 +47,13 @@ def run_events(sim: Any) -> int:
     if sim.history_start < sim.history_end:
         _commit(sim)
     safe_before_ps = NEVER if sim.workers == 1 else sim.gvt_ps + sim.lookahead_ps
-    for _ in range(BATCHES_BEFORE_PAUSE):
-        if not _has_room(sim):
+    for step in range(STEPS_BEFORE_PAUSE):
+        if step % BATCH == 0 and not _has_room(sim):
             return NEEDS_ROOM
-        for _ in range(BATCH):
-            if not is_due(sim.queue, max(safe_before_ps, _speculate_before_ps(sim))):
-                _close_outbox(sim)
-                return ROUND_OVER
-            _step(sim, safe_before_ps)
+        if not is_due(sim.queue, max(safe_before_ps, _speculate_before_ps(sim))):
+            _close_outbox(sim)
+            return ROUND_OVER
+        _step(sim, safe_before_ps)
     return PAUSED
 
 
@@ -107,12 +108,14 @@ def _step(sim: Any, safe_before_ps: int) -> None:
 def _look_ahead(sim: Any) -> None:
     """Large models wait on memory, so fetch the next events and then the state that they name."""
     queue = sim.queue
-    if queue.front_next + 12 < queue.front_end:
-        far, near = queue.front[queue.front_next + 12], queue.front[queue.front_next + 5]
+    if queue.count > CACHED_EVENTS and queue.front_next + 15 < queue.front_end:
+        far = queue.front[queue.front_next + 15]
         prefetch(sim.events[far.slot])
         prefetch(sim.lps[far.lp])
-        if near.serial & 1:
-            anticipate(sim, near.lp, sim.events[near.slot])
+        middle, near = queue.front[queue.front_next + 8], queue.front[queue.front_next + 3]
+        if middle.serial & near.serial & 1:
+            anticipate(sim, middle.lp, sim.events[middle.slot])
+            anticipate_again(sim, near.lp, sim.events[near.slot])
 
 
 @inline

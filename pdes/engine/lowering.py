@@ -61,7 +61,7 @@ def _unbox_state(state_type: StateType, state: Any, call: Any) -> NativeValue:
 class _StateFields(AttributeTemplate):
     key = StateType
 
-    def generic_resolve(self, state_type: StateType, name: str) -> Any:
+    def generic_resolve(self, state_type: StateType, name: str) -> Any:  # type: ignore[override]
         field = state_type.state_class.fields.get(name)
         return field and field.numba_type
 

@@ -10,7 +10,7 @@ from pdes.engine.core import EVENT_ROOM, Engine, edit
 from pdes.engine.state import State, integer, record, table
 from pdes.jit import inline, kernel
 
-BLOCK = 4
+BLOCK = 8
 POOL_ROOM = EVENT_ROOM + BLOCK
 HOLDER = record(free="i4", block="i4")
 

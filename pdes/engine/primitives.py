@@ -144,7 +144,9 @@ def model_kernel(name: str) -> Any:
     def call(state: Any, lp: int, event: Any) -> Any:
         return getattr(state.state_class, name)(state, lp, event)
 
-    @overload(call, jit_options={**KERNEL_OPTIONS, "forceinline": True}, strict=False)
+    options: Any = {**KERNEL_OPTIONS, "forceinline": True}
+
+    @overload(call, jit_options=options, strict=False)
     def choose(state: Any, lp: Any, event: Any) -> Any:
         function = getattr(state.state_class, name)
         return lambda state, lp, event: function(state, lp, event)

@@ -20,8 +20,9 @@ CACHE_LINE_BYTES = 64
 def record(**fields: Any) -> np.dtype:
     """A record type, padded to whole 8-byte words because state is saved by the word."""
     size_bytes = np.dtype(list(fields.items()), align=True).itemsize
-    layout = {"names": list(fields), "formats": list(fields.values())}
-    return np.dtype({**layout, "itemsize": size_bytes + -size_bytes % 8}, align=True)
+    layout: Any = {"names": list(fields), "formats": list(fields.values())}
+    layout["itemsize"] = size_bytes + -size_bytes % 8
+    return np.dtype(layout, align=True)
 
 
 def zeros(length: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -35,7 +36,7 @@ def zeros(length: int, dtype: DTypeLike) -> NDArray[Any]:
 class _Field:
     """Takes two words of its state: a value or address, and a table's length."""
 
-    def __init__(self, numba_type: Any, dtype: np.dtype | None = None) -> None:
+    def __init__(self, numba_type: Any, dtype: Any = None) -> None:
         self.numba_type = numba_type
         self.dtype = dtype
 
@@ -111,7 +112,7 @@ class State:
 
     def interpreted(self) -> Any:
         """What kernels get with the JIT off: the same memory, read as Python numbers."""
-        view = _view_class(type(self)).from_buffer(self._block)
+        view = _view_class(self._numba_type_).from_buffer(self._block)
         for name, field in self.fields.items():
             value = getattr(self, name)
             if isinstance(field, _Table):
@@ -135,9 +136,9 @@ def _ctypes_type(dtype: Any) -> Any:
 
 
 @cache
-def _view_class(state_class: type[State]) -> Any:
+def _view_class(state_type: StateType) -> Any:
     words = []
-    for name, field in state_class.fields.items():
+    for name, field in state_type.state_class.fields.items():
         first = name if isinstance(field, _Integer) else f"{name}_address"
         words += [(first, ctypes.c_int64), (f"{name}_length", ctypes.c_int64)]
     return type("View", (ctypes.Structure,), {"_fields_": words})

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pdes.errors import InputError, PdesError
+from pdes.startup import spare_the_collector
 
 Outcome = TypeVar("Outcome")
 Report = Callable[..., None]
@@ -175,4 +176,5 @@ def _work(folder: Path, count: int) -> None:
 
 
 if __name__ == "__main__":
+    spare_the_collector()
     _work(Path(sys.argv[1]), int(sys.argv[2]))

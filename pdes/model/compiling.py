@@ -42,7 +42,7 @@ def compile_kernels() -> None:
             (start_ranks, Simulation),
             (lay_out, Surveyor),
         ):
-            kernel.compile((state._numba_type_,))  # type: ignore[attr-defined]
+            kernel.compile((state._numba_type_,))  # type: ignore[union-attr]
         for function, arguments in _hooks():
             if plugins.is_built_in(function):
                 hook(function, arguments)

@@ -31,7 +31,7 @@ class Cases:
 
 @dataclass(frozen=True)
 class Findings:
-    faults: list[tuple[int, int, int, int]]  # code, LP and two details
+    faults: list[tuple[Any, ...]]  # code, LP and two details
     jammed: Cases
     stuck: Cases
     unreceived: Cases
@@ -78,7 +78,8 @@ def link_name(topology: Any, port: int) -> str:
 
 def _items(sim: Simulation, rank: int, role: int) -> list[Any]:
     cells, found = sim.items.cells, []
-    unseen = sim.roots["value"][rank * ROOTS : (rank + 1) * ROOTS].tolist()
+    usual, spare = np.split(sim.roots["value"], [len(sim.ranks) * ROOTS])
+    unseen = [*usual.reshape(-1, ROOTS)[rank], *spare.reshape(-1, sim.spare_roots)[rank]]
     while unseen:
         if cell := unseen.pop():
             unseen += cells[["left", "right", "next"]][cell].item()

@@ -7,7 +7,7 @@ from pdes.engine.pool import pool_has_room
 from pdes.engine.primitives import copy_record, prefetch
 from pdes.jit import entry, inline
 from pdes.mpi.interpreter import run_lanes
-from pdes.mpi.matching import is_whole
+from pdes.mpi.matching import is_whole, prefetch_match
 from pdes.mpi.messages import admit, count_hops, deliver, launch
 from pdes.mpi.ranks import ROOTS, Ranks, make_runnable
 from pdes.mpi.requests import complete_departures
@@ -53,9 +53,7 @@ def _handle(sim: Ranks, lp: int, event: Any) -> None:
 def _handle_packet(sim: Ranks, packet: Any) -> None:
     if packet.event == ARRIVES:
         if arrive(sim, packet):
-            count_hops(sim, packet, packet.unit_bytes)
-            if packet.unit_bytes == carried_bytes(packet) or is_whole(sim, packet):
-                deliver(sim, packet)
+            _take_unit(sim, packet)
     elif packet.event == LAUNCHES:
         launch(sim, packet)
     elif packet.event == UNHOLDS:
@@ -70,6 +68,19 @@ def _handle_packet(sim: Ranks, packet: Any) -> None:
 
 
 @inline
+def _take_unit(sim: Ranks, packet: Any) -> None:
+    if sim.single_path:  # units keep their order, so the last one stands for all
+        whole = packet.unit_bytes == packet.left_bytes
+        if whole:
+            count_hops(sim, packet, carried_bytes(packet))
+    else:
+        count_hops(sim, packet, packet.unit_bytes)
+        whole = packet.unit_bytes == carried_bytes(packet) or is_whole(sim, packet)
+    if whole:
+        deliver(sim, packet)
+
+
+@inline
 def _anticipate(sim: Ranks, lp: int, event: Any) -> None:
     if event.event == CREDIT_RETURNS or event.event == PORT_WAKES:
         prefetch(sim.ports[event.port])
@@ -77,7 +88,22 @@ def _anticipate(sim: Ranks, lp: int, event: Any) -> None:
     elif event.event == RESUMES or event.target == lp:
         prefetch(sim.ranks[event.receiver])
         prefetch(sim.roots[event.receiver * ROOTS])
-        prefetch(sim.lanes[sim.layouts[event.receiver].first_lane])
+        prefetch(sim.roots[event.receiver * ROOTS + ROOTS // 2])
+        prefetch(sim.layouts[event.receiver])
+        prefetch(sim.items.holders[lp])
+
+
+@inline
+def _anticipate_again(sim: Ranks, lp: int, event: Any) -> None:
+    if event.event == CREDIT_RETURNS or event.event == PORT_WAKES:
+        channel = sim.channels[event.port * sim.channel_count]
+        prefetch(sim.waiting_packets.cells[max(channel.source_tail, channel.transit_tail)])
+    elif event.event == RESUMES or event.target == lp:
+        layout = sim.layouts[event.receiver]
+        prefetch(sim.lanes[layout.first_lane])
+        prefetch(sim.requests[layout.first_request])
+        if event.event != RESUMES:
+            prefetch_match(sim, event)
 
 
 @inline
@@ -91,7 +117,8 @@ def advance(sim: Ranks) -> int:
 
 
 class Simulation(Ranks):
-    handle, anticipate, has_room, advance = _handle, _anticipate, _has_room, advance
+    handle, has_room, advance = _handle, _has_room, advance
+    anticipate, anticipate_again = _anticipate, _anticipate_again
 
     def make_room(self) -> None:
         super().make_room()

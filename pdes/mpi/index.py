@@ -2,7 +2,8 @@
 
 It is a digital search tree, steered by the bits of the key's hash. That needs no resizing and no
 balancing, so a change touches a few cells, which suits rollback. Items with one key queue behind
-the first, which is the tree's node.
+the first, which is the tree's node. A rank starts with a few trees, half of them for lasting items
+so that those stay out of the way of the rest. Once one grows deep, new keys go to many spare trees.
 
 A *link* is a place that may hold a node: a root if negative, else a side of a parent.
 """
@@ -14,6 +15,9 @@ from pdes.engine.pool import free_cell, take_cell
 from pdes.engine.random import mix
 from pdes.jit import inline, kernel
 from pdes.mpi.ranks import ROOTS, Ranks
+
+LASTING = 4  # a bit of `who`
+CROWDED_DEPTH = 3
 
 
 @inline
@@ -35,18 +39,40 @@ def _set_link(sim: Ranks, link: int, cell: int) -> None:
         edit(sim, sim.items.cells[link >> 1]).left = cell
 
 
+@inline
+def root_link(rank: int, who: int, bits: int) -> int:
+    return -1 - (rank * ROOTS + (bits & (ROOTS // 2 - 1)) + (ROOTS // 2 if who & LASTING else 0))
+
+
+@inline
+def spare_link(sim: Ranks, rank: int, bits: int) -> int:
+    first = len(sim.ranks) * ROOTS + rank * sim.spare_roots
+    return -1 - (first + ((bits >> 40) & (sim.spare_roots - 1)))
+
+
 @kernel
 def find(sim: Ranks, rank: int, who: int, what: int) -> int:
     """The link at which a key stands, or would stand."""
     bits = mix(who, what)
-    link = -1 - (rank * ROOTS + (bits & (ROOTS - 1)))
-    bits //= ROOTS
+    link, depth = _descend(sim, root_link(rank, who, bits), who, what, bits)
+    if item_at(sim, link):
+        return link
+    if depth > CROWDED_DEPTH and not sim.ranks[rank].crowded:
+        edit(sim, sim.ranks[rank]).crowded = 1
+    if sim.ranks[rank].crowded:
+        link, depth = _descend(sim, spare_link(sim, rank, bits), who, what, bits)
+    return link
+
+
+@inline
+def _descend(sim: Ranks, link: int, who: int, what: int, bits: int) -> tuple[int, int]:
+    depth = 0
     while True:
         cell = item_at(sim, link)
         if cell == 0 or (sim.items.cells[cell].who == who and sim.items.cells[cell].what == what):
-            return link
-        link = 2 * cell + (bits & 1)
-        bits >>= 1
+            return link, depth
+        link = 2 * cell + ((bits >> min(depth + 4, 62)) & 1)
+        depth += 1
 
 
 @kernel

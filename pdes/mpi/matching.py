@@ -9,9 +9,10 @@ from typing import Any
 
 from pdes.engine.core import edit, schedule
 from pdes.engine.pool import free_cell, take_cell
-from pdes.engine.primitives import copy_record
+from pdes.engine.primitives import copy_record, prefetch
+from pdes.engine.random import mix
 from pdes.jit import inline, kernel
-from pdes.mpi.index import append, find, item_at, remove_first
+from pdes.mpi.index import LASTING, append, find, item_at, remove_first, root_link, spare_link
 from pdes.mpi.ranks import Ranks
 from pdes.network.fabric import UNHOLDS
 from pdes.workload.program import ANY
@@ -22,7 +23,7 @@ from pdes.workload.program import ANY
 #   HELD      the same, for one that overtook.
 #   ORDER     count: messages sent to the peer. value: messages taken from it.
 #   PARTIAL   count: bytes that are in. time_ps: the latest tail.
-ARRIVED, POSTED, HELD, ORDER, PARTIAL = range(1, 6)
+ARRIVED, POSTED, PARTIAL, HELD, ORDER = 1, 2, 3, LASTING, LASTING + 1
 
 
 @inline
@@ -84,7 +85,7 @@ def is_in_turn(sim: Ranks, packet: Any) -> bool:
     order = order_item(sim, packet.receiver, packet.sender, packet.context, packet.tag)
     in_turn = packet.sequence == order.value
     order.value += in_turn
-    if not in_turn or sim.ranks[packet.receiver].held:
+    if not in_turn or sim.ranks[packet.receiver].overtaken:
         _hold_or_release(sim, packet, in_turn)
     return in_turn
 
@@ -96,12 +97,11 @@ def _hold_or_release(sim: Ranks, packet: Any, in_turn: bool) -> None:
     link = find(sim, packet.receiver, who, what)
     if not in_turn:
         _keep(sim, append(sim, link, who, what, HELD), packet)
-        edit(sim, sim.ranks[packet.receiver]).held += 1
+        edit(sim, sim.ranks[packet.receiver]).overtaken = 1
     elif item_at(sim, link):
         follower = schedule(sim, sim.lp, sim.now_ps + 1)
         _take_out(sim, remove_first(sim, link), follower)
         follower.event = UNHOLDS
-        edit(sim, sim.ranks[packet.receiver]).held -= 1
 
 
 @inline
@@ -118,11 +118,29 @@ def _take_out(sim: Ranks, item: Any, packet: Any) -> None:
 
 
 @inline
+def _message_key(packet: Any) -> tuple[int, int]:
+    who = who_key(packet.sender, packet.context, POSTED)
+    return who, what_key(packet.tag, packet.sequence if packet.context & 1 else 0)
+
+
+@inline
+def prefetch_match(sim: Ranks, packet: Any) -> None:
+    """Fetch the items that a message will most likely need."""
+    who, what = _message_key(packet)
+    bits, rank = mix(who, what), packet.receiver
+    link = spare_link(sim, rank, bits) if sim.ranks[rank].crowded else root_link(rank, who, bits)
+    prefetch(sim.items.cells[item_at(sim, link)])
+    if not packet.context & 1:
+        who = who_key(packet.sender, packet.context, ORDER)
+        link = root_link(rank, who, mix(who, what_key(_order_tag(sim, packet.tag), 0)))
+        prefetch(sim.items.cells[item_at(sim, link)])
+
+
+@inline
 def match_message(sim: Ranks, packet: Any) -> int:
     """Take the receive that a message matches, or else keep the message and return 0."""
     rank, collective = edit(sim, sim.ranks[packet.receiver]), packet.context & 1
-    who = who_key(packet.sender, packet.context, POSTED)
-    what = what_key(packet.tag, packet.sequence if collective else 0)
+    who, what = _message_key(packet)
     link = best = find(sim, packet.receiver, who, what)
     if rank.wildcards and not collective:
         best = _oldest_posted(sim, packet, link)

@@ -11,7 +11,7 @@ from pdes.network.node import Nodes
 from pdes.workload.program import ROW
 
 NONE = -1
-ROOTS = 8  # trees in each rank's index
+ROOTS = 16  # trees in each rank's index
 
 HOME = record(node="i4", seat="i4")
 # What a rank's program needs, and where that starts in the tables of all ranks.
@@ -24,11 +24,12 @@ RANK = record(
     collective_bytes="i8",
     packet_hops="i8",
     wildcards="i4",  # posted receives that have one
-    held="i4",  # messages that overtook an earlier one
     unmatched="i4",  # posted receives and arrived messages
     stamp="i4",  # orders the posted receives
     oldest="i4",  # ends of the list of unmatched messages, kept only for wildcards
     newest="i4",
+    overtaken="u1",  # it has had to hold a message back
+    crowded="u1",  # its index uses the spare roots
 )
 
 LANE = record(
@@ -160,6 +161,7 @@ class Ranks(Nodes):
     requests = table(REQUEST)
     processors = table(CLOCK)
     roots = table(TOTAL)
+    spare_roots = integer()
     items = part(ItemPool)
 
     # Lanes that can run within the current event.

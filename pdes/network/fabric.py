@@ -119,6 +119,7 @@ class Fabric(Engine):
     direct = integer()
     channel_count = integer()
     most_hops = integer()
+    single_path = integer()  # all units of a message take one route and one channel
     routing_rule = integer()
     span_rule = integer()
     payload_bytes = integer()

@@ -195,6 +195,8 @@ def _cross(net: Fabric, port: Any, packet: Any, start_ps: int, tail_ps: int) -> 
     port.packets += packets_in(net, packet.unit_bytes)
     # A node that absorbs everything has nothing to do until the tail is in.
     absorbed = port.peer == packet.target and net.limits[0].ejection_ps_per_byte == 0
+    if absorbed and net.single_path and packet.unit_bytes < packet.left_bytes:
+        return net.in_hand[2]  # only the message's last unit needs an event
     sent = schedule(net, port.peer, (tail_ps if absorbed else start_ps) + latency_ps)
     copy_record(sent, packet)
     sent.event, sent.tail_ps = ARRIVES, tail_ps + latency_ps

@@ -33,6 +33,7 @@ class Routing:
     channels: int
     options: NDArray[np.float64]
     span: Callable[..., int]
+    single_path: bool
 
 
 def find_routing(network: Network, topology: Topology) -> Routing:
@@ -55,7 +56,8 @@ def find_routing(network: Network, topology: Topology) -> Routing:
     options = [_number(key, network.parameters.get(key, x)) for key, x in rule.options.items()]
     check_compiles(rule.function, RULE_ARGUMENTS)
     span = type(topology).span
-    return Routing(plain_name(name), rule.function, int(channels), np.array(options, float), span)
+    numbers = np.array(options, float)
+    return Routing(plain_name(name), rule.function, int(channels), numbers, span, rule.single_path)
 
 
 def _number(key: str, value: Any) -> float:

@@ -130,6 +130,7 @@ def wire(net: Fabric, network: Network, topology: Topology, cabling: Cabling) ->
     net.nodes, net.nics, net.direct = topology.nodes, topology.nics, topology.direct
     net.wiring, net.port_start, net.options = topology.wiring, topology.port_start, routing.options
     net.channel_count = routing.channels
+    net.single_path = routing.single_path and network.nic.stripe_from is None
     net.most_hops = min(2 * topology.vertices + 64, np.iinfo(np.int16).max)
     net.links, net.detours = cabling.links, cabling.detours
     packet, nic = network.packet, network.nic
@@ -140,7 +141,7 @@ def wire(net: Fabric, network: Network, topology: Topology, cabling: Cabling) ->
     net.allocate("gates", topology.nodes)
     net.allocate("faults", topology.vertices)
     net.allocate("departures", 8)
-    net.allocate("in_hand", 2)
+    net.allocate("in_hand", 3)
     net.waiting_packets = PacketPool(topology.vertices, 0)
     if net.fidelity == ANALYTIC:
         net.span_rule = hook(routing.span, RULE_ARGUMENTS).address

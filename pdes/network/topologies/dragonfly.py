@@ -126,7 +126,7 @@ def _follow_via(net: Fabric, here: int, last: int, packet: Any) -> int:
     return port_towards(net, here, goal, packet)
 
 
-@routing_rule("minimal", "dragonfly", channels=2)
+@routing_rule("minimal", "dragonfly", channels=2, single_path=True)
 def minimal(net: Fabric, here: int, packet: Any) -> int:
     last, exit_port = last_hop(net, packet)
     packet.channel = group_of(net, here) == group_of(net, last)

@@ -67,7 +67,7 @@ def tree_ports(net: Fabric, here: int, packet: Any) -> tuple[int, int, int]:
     return children, wiring[at + PARENTS], parent
 
 
-@routing_rule("d-mod-k", "fat-tree")
+@routing_rule("d-mod-k", "fat-tree", single_path=True)
 def d_mod_k(net: Fabric, here: int, packet: Any) -> int:
     """The target's number picks the way up, so that all routes to it come down the same way."""
     packet.channel = 0

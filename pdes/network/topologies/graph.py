@@ -105,7 +105,7 @@ def _route(net: Fabric, here: int, packet: Any, adapts: bool) -> int:
     return best
 
 
-@routing_rule("shortest", "graph", channels=lambda graph: graph.channels)
+@routing_rule("shortest", "graph", channels=lambda graph: graph.channels, single_path=True)
 def shortest(net: Fabric, here: int, packet: Any) -> int:
     """Targets are spread over the shortest paths."""
     return _route(net, here, packet, False)

@@ -49,7 +49,7 @@ def shortest_way(net: Fabric, dimension: int, start: int, end: int) -> tuple[int
     return 2 * dimension + is_down, hops
 
 
-@routing_rule("dimension-order", "torus", channels=2)
+@routing_rule("dimension-order", "torus", channels=2, single_path=True)
 @inline
 def dimension_order(net: Fabric, here: int, packet: Any) -> int:
     """Finish each dimension in turn. Channel 1 is for packets with a wrap-around link ahead."""
