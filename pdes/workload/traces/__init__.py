@@ -33,7 +33,8 @@ __all__ = [
 def load_trace(path: str | PathLike[str]) -> Trace:
     """A trace as it was recorded. `path` is a file or its folder."""
     format, files = find_format(path)
-    trace: Trace = import_module(format.module).read(files)
+    module, _, function = format.reader.partition(":")
+    trace: Trace = getattr(import_module(module), function or "read")(files)
     return trace
 
 

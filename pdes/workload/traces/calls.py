@@ -28,6 +28,7 @@ RECEIVE     comm, peer, tag, request. Flags GPU, PERSISTENT.
 COLLECTIVE  comm, variant (a `Collective`), peer (the root), size, request. Flags GPU, PERSISTENT.
             The size is one block for GATHER, SCATTER, ALLGATHER, REDUCE_SCATTER and ALLTOALL, and
             the whole vector for the rest. With VARIED (the `v` forms) it is the rank's own block.
+            A size of UNKNOWN is taken from the other members.
             ALLTOALLV has the list of bytes sent to each member or, with TOTALS, only the bytes
             sent (size) and received (extra) in all.
 START       request. Posts the latest PERSISTENT record with that handle.
@@ -72,7 +73,7 @@ SAME_CALL, PERSISTENT, VARIED, TOTALS, MATCHED, CANCELLED = (1 << bit for bit in
 MAYBE_INACTIVE = 1 << 9  # a WAIT that returns at once if its request is not open
 
 NO_REQUEST = -1
-UNKNOWN = -4  # a peer, or a communicator
+UNKNOWN = -4  # a peer, a size or a communicator
 SELF = -1  # the handle of MPI_COMM_SELF; that of MPI_COMM_WORLD is WORLD
 
 MAX_RECORDS = 2_000_000_000
@@ -210,3 +211,15 @@ def check_ranks(ranks: float, place: str) -> int:
     if not 1 <= ranks <= MAX_RANKS:
         raise InputError(f"{place}: {ranks:,.0f} ranks; a trace may have from 1 to {MAX_RANKS:,}")
     return int(ranks)
+
+
+def join_records(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
+    """Concatenate, and empty the list on the way so that memory does not double."""
+    joined = np.empty(sum(map(len, parts)), CALL)
+    end = len(joined)
+    while parts:
+        part = parts.pop()
+        # As bytes, which NumPy copies several times faster than fields.
+        joined[end - len(part) : end].view(np.uint8)[:] = part.view(np.uint8)
+        end -= len(part)
+    return joined

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.workload.program import Collective
-from pdes.workload.traces.calls import MAX_BYTES, TOTALS, VARIED, Calls, spread, starts_of
+from pdes.workload.traces.calls import MAX_BYTES, TOTALS, UNKNOWN, VARIED, Calls, spread, starts_of
 from pdes.workload.traces.communicators import Communicators
 
 Integers = NDArray[np.int64]
@@ -70,7 +70,8 @@ def resolve_collectives(calls: Calls, index: Integers, comms: Communicators) -> 
     records["peer"][index[~np.isin(variant, ROOTED)]] = 0
     check_agreement(calls, lineup)
     sizes = records["size"][index]
-    calls.refuse(index[(sizes < 0) | (sizes > MAX_BYTES)], "its size is out of range")
+    wrong = ((sizes < 0) & (sizes != UNKNOWN)) | (sizes > MAX_BYTES)
+    calls.refuse(index[wrong], "its size is out of range")
 
     pairwise = variant == Collective.ALLTOALLV
     records["extra"][index[~pairwise]] = NO_LIST
@@ -121,7 +122,8 @@ def check_agreement(calls: Calls, lineup: Lineup) -> None:
 def settle_sizes(calls: Calls, lineup: Lineup, lists: Lists) -> None:
     records, index = calls.records, lineup.index
     sizes = records["size"][index]
-    largest = lineup.reduce(np.maximum, sizes)
+    largest = lineup.reduce(np.maximum, sizes).clip(0)
+    sizes = np.where(sizes == UNKNOWN, largest, sizes)
     uneven = largest != lineup.reduce(np.minimum, sizes)
     varied = uneven & (lineup.reduce(np.maximum, records["flags"][index] & VARIED) > 0)
     for at in np.flatnonzero((sizes != largest) & ~varied)[:1]:

@@ -12,14 +12,15 @@ from pdes.errors import InputError
 HEAD_BYTES = 1 << 16
 FOLDER_DEPTH = 2
 MAX_FOLDERS = 100  # that are looked into for a trace
+COMMENTS = rb"(?:\s|#[^\r\n]*)*+"
 WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 
 
 @dataclass(frozen=True)
 class Format:
     name: str
-    # It is imported only when needed, and has `read(files: list[str]) -> Trace`.
-    module: str
+    # "module" or "module:function", imported only when needed: `read(files: list[str]) -> Trace`.
+    reader: str
     # A regular expression for the start of a file, after any byte-order mark. It ignores case.
     signature: bytes
     # Whether a folder's files of this format make one trace together.
@@ -34,12 +35,21 @@ FORMATS: dict[str, Format] = {}
 
 
 def register_format(
-    name: str, module: str, signature: bytes, *, one_file_a_rank: bool = False
+    name: str, reader: str, signature: bytes, *, one_file_a_rank: bool = False
 ) -> None:
-    FORMATS[name] = Format(name, module, signature, one_file_a_rank)
+    FORMATS[name] = Format(name, reader, signature, one_file_a_rank)
 
 
 register_format("native", "pdes.workload.traces.native", rb"PK\x03\x04.{26}pdes-trace\.json")
+register_format("otf2", "pdes.workload.traces.otf2", rb"\x03.OTF2\0")
+register_format(
+    "simgrid", "pdes.workload.traces.simgrid", COMMENTS + rb"\d+[ \t]+[a-z]", one_file_a_rank=True
+)
+register_format(
+    "simgrid list",
+    "pdes.workload.traces.simgrid:read_list",
+    COMMENTS + rb"(?:[^\r\n\0]*+(?<=\.txt)|[\w./-]*[/.][\w.-]+)[ \t]*(?:[\r\n]|$)",
+)
 
 
 def find_format(path: str | PathLike[str]) -> tuple[Format, list[str]]:

@@ -103,7 +103,10 @@ def describe(origin: Origin, compute_scale: float = 1) -> list[str]:
             "Compute ran at the recording host's speed, not this machine's; "
             "-p compute_scale=0.5 would halve it."
         )
-    if origin.skipped:
+    if origin.skipped and not origin.recorded_s:
+        listed = ", ".join(f"{call.count:,} {call.name}" for call in origin.skipped)
+        notices.append(f"Calls that match no earlier request were skipped: {listed}.")
+    elif origin.skipped:
         notices.append(
             f"Calls that are not modelled keep their recorded time, "
             f"{origin.share(origin.skipped):.2%} of the run: {list_calls(origin, origin.skipped)}."

@@ -1,0 +1,300 @@
+"""Reads OTF2 archives, as Score-P writes them."""
+
+import re
+from collections import Counter
+from contextlib import closing
+from typing import Any
+
+import _otf2
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import InputError
+from pdes.workload.program import WORLD, Collective
+from pdes.workload.traces import calls as kinds
+from pdes.workload.traces.calls import CALL, SELF, UNKNOWN, Calls, Source, check_ranks, starts_of
+from pdes.workload.traces.isolation import isolated
+from pdes.workload.traces.lowering import lower
+from pdes.workload.traces.names import kind_of_call, mode_of_send
+from pdes.workload.traces.otf2_archive import CPU_THREAD, MPI, Definitions, event_file, read_archive
+from pdes.workload.traces.otf2_events import (
+    ALIAS,
+    AS_COLLECTIVE,
+    CUT_SHORT,
+    ENTER,
+    LEAVE,
+    NOT_MPI,
+    Regions,
+    compiled_callbacks,
+    fold,
+)
+from pdes.workload.traces.trace import Trace
+
+Integers = NDArray[np.int64]
+
+FIRST_SCORE_P_WITH_IN_PLACE = 6
+# OTF2's operations, in its order. Making a communicator counts as a barrier on its parent.
+OPERATIONS = (
+    *("barrier", "bcast", "gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv"),
+    *("alltoall", "alltoallv", "alltoallw", "allreduce", "reduce", "reduce_scatter", "scan"),
+    *("exscan", "reduce_scatter_block", "create_handle"),
+)
+SYNONYMS = {
+    **{f"{name}v": name for name in ("gather", "scatter", "allgather")},
+    **{"alltoallw": "alltoallv", "exscan": "scan", "create_handle": "barrier"},
+    "reduce_scatter_block": "reduce_scatter",
+}
+
+
+def read(files: list[str]) -> Trace:
+    anchor = files[0]
+    if not anchor.endswith(".otf2"):
+        raise InputError(f"{anchor}: the name of an OTF2 anchor file must end in .otf2")
+    compiled_callbacks()
+    with closing(isolated(lambda: read_archive(anchor), anchor)) as items:
+        reader = Reader(anchor, next(items))
+        for (rank, location), (events, total) in zip(reader.found.threads(), items, strict=True):
+            reader.add_thread(rank, location, events, total)
+    return lower(reader.calls(), "otf2", *reader.host())
+
+
+class Reader:
+    def __init__(self, anchor: str, found: Definitions) -> None:
+        self.anchor, self.found = anchor, found
+        if not found.rank_locations:
+            raise InputError(f"{anchor}: the trace has no MPI, so there is nothing to replay")
+        if not found.ticks_per_second:
+            raise InputError(f"{anchor}: the archive defines no clock")
+        self.ranks = check_ranks(len(found.rank_locations), anchor)
+        self.threads: list[list[NDArray[np.void]]] = [[] for _ in range(self.ranks)]
+        self.notices: list[str] = []
+        self.other_events = 0
+        self.names = ["a call with no region"]
+        found.regions = dict(sorted(found.regions.items()))
+        self.region_ids = np.array(list(found.regions), np.int64)
+        numbers = np.full(len(found.regions) + 1, NOT_MPI, np.int32)  # the last is for any other
+        self.is_score_p = True
+        for region, (name, paradigm) in enumerate(found.regions.values()):
+            text = found.strings.get(name, "")
+            if text.lower().startswith("mpi_") and (paradigm == MPI or not found.creator):
+                numbers[region] = len(self.names)
+                self.names.append(text)
+                self.is_score_p &= paradigm == MPI
+        empty = [kinds.FREE if n == "MPI_Request_free" else kind_of_call(n) for n in self.names]
+        modes = np.array([mode_of_send(name) for name in self.names], np.uint16)
+        self.regions = Regions(
+            numbers, np.zeros(len(numbers), np.int64), np.array(empty, "u1"), modes
+        )
+
+    def add_thread(self, rank: int, location: int, events: NDArray[np.void], total: int) -> None:
+        path, declared = event_file(self.anchor, location), self.found.locations[location][1]
+        if self.is_score_p and declared and total != declared:
+            raise InputError(f"{path}: it has {total:,} events, but the archive lists {declared:,}")
+        self.other_events += total - len(events)
+        if self.region_ids.max(initial=0) >= len(self.region_ids):
+            marks = np.flatnonzero((events["kind"] == ENTER) | (events["kind"] == LEAVE))
+            ids = events["request"][marks].astype(np.uint32)
+            numbers = np.searchsorted(self.region_ids, ids)
+            events["request"][marks] = np.where(np.isin(ids, self.region_ids), numbers, -1)
+        records = np.zeros(len(events) + 2, CALL)
+        count = fold(events, self.regions, records) if len(events) else 0
+        if count == CUT_SHORT:
+            raise InputError(f"{path}, event {total}: it ends inside a call, so it is cut short")
+        if self.regions.entered[-1]:
+            raise InputError(f"{path}: it enters a region that is not defined, so it is damaged")
+        records.resize(count, refcheck=False)
+        if self.threads[rank]:
+            records = records[records["kind"] > kinds.POLL]
+        if len(records) or not self.threads[rank]:
+            self.threads[rank].append(records)
+
+    def calls(self) -> Calls:
+        if any(len(threads) > 1 for threads in self.threads):
+            self.notices.append(
+                "Several threads of a rank call MPI. Their calls run one after another, in the "
+                "order in which they began."
+            )
+        parts = [self.merge(self.threads.pop(0)) for _ in range(self.ranks)]
+        files = [event_file(self.anchor, location) for location in self.found.rank_locations]
+        starts = starts_of([len(part) for part in parts])
+        calls = Calls(kinds.join_records(parts), starts, self.names, Source(files, "event"))
+        calls.notices = self.notices
+        kind = calls.records["kind"].copy()
+        self.check_completeness(calls, kind)
+        self.define_communicators(calls)
+        self.size_collectives(calls)
+        resolve_aliases(calls, kind)
+        self.note_skipped(calls, kind)
+        return calls
+
+    def merge(self, threads: list[NDArray[np.void]]) -> NDArray[np.void]:
+        """One rank's records, with their times in nanoseconds."""
+        records = threads[0]
+        if len(threads) > 1:
+            records = np.concatenate(threads)
+            records = records[np.argsort(records["enter_ns"], kind="stable")]
+        # Clocks count from about 1e15, so the origin comes off in integers.
+        origin, scale = records["enter_ns"][:1].copy(), 1e9 / self.found.ticks_per_second
+        for name in ("enter_ns", "exit_ns"):
+            records[name] = ((records[name] - origin) * scale + 0.5).clip(-(2.0**62), 2.0**62)
+        return records
+
+    def check_completeness(self, calls: Calls, kind: NDArray[np.uint8]) -> None:
+        """Refuse a tracer's output that lacks whole classes of messages, as EZTrace 2.0's does."""
+        if self.is_score_p:
+            return
+        empty = {self.names[name] for name in np.unique(calls.records["name"][kind <= kinds.POLL])}
+        lost = sorted(name for name in empty if re.match("mpi_(wait|sendrecv)", name.lower()))
+        posted = np.count_nonzero((kind >= kinds.SEND) & (calls.records["request"] >= 0))
+        if lost and (
+            posted > 2 * np.count_nonzero(kind == kinds.WAIT) or "sendrecv" in str(lost).lower()
+        ):
+            raise InputError(
+                f"{self.anchor}: the trace does not say what {' and '.join(lost)} did, so messages "
+                "and the sources of receives are missing. EZTrace 2.0 records no more than this. "
+                "Record the program with `pdes record` or Score-P instead"
+            )
+
+    def define_communicators(self, calls: Calls) -> None:
+        records, world = calls.records, np.arange(self.ranks)
+        handles = records["comm"].copy()
+        for handle in np.unique(handles[handles != WORLD]).tolist():
+            group = self.found.groups.get(self.found.comms.get(handle - 1, -1))
+            if group is None:
+                continue  # between two groups, so its calls are UNSEEN
+            kind, flags, listed = group
+            if kind == _otf2.GROUP_TYPE_COMM_SELF.value:
+                records["comm"][handles == handle] = SELF
+                continue
+            if not listed or max(listed) >= self.ranks or len(set(listed)) < len(listed):
+                raise InputError(f"{self.anchor}: communicator {handle - 1} has impossible members")
+            members = calls.communicators[handle] = np.array(listed)
+            if flags & _otf2.GROUP_FLAG_GLOBAL_MEMBERS.value:
+                position = np.full(self.ranks + 1, self.ranks)
+                position[members] = world[: len(members)]
+                index = np.flatnonzero((handles == handle) & (records["peer"] >= 0))
+                records["peer"][index] = position[records["peer"][index].clip(max=self.ranks)]
+        # The first that holds everybody is the world, or as good as.
+        for handle, members in calls.communicators.items():
+            if np.array_equal(members, world):
+                records["comm"][handles == handle] = WORLD
+                break
+
+    def size_collectives(self, calls: Calls) -> None:
+        """OTF2 has only the bytes that a rank sent and received in all."""
+        records = calls.records
+        index = np.flatnonzero(records["flags"] & AS_COLLECTIVE)
+        operations = records["variant"][index]
+        handles, which = np.unique(records["comm"][index], return_inverse=True)
+        known = {WORLD: range(self.ranks), **calls.communicators}
+        widths = np.array([len(known.get(handle, [0])) for handle in handles.tolist()])[which]
+        version = re.match(r"Score-P (\d+)", self.found.creator)
+        may_be_in_place = bool(version) and int(version[1]) >= FIRST_SCORE_P_WITH_IN_PLACE
+        guessed = 0
+        for operation in np.unique(operations).tolist():
+            chosen, width = index[operations == operation], widths[operations == operation]
+            if operation >= len(OPERATIONS):
+                records["kind"][chosen] = kinds.LOCAL  # freeing a handle
+                continue
+            name = OPERATIONS[operation]
+            records["variant"][chosen] = Collective[SYNONYMS.get(name, name).upper()]
+            if name in ("alltoallv", "alltoallw"):
+                records["flags"][chosen] |= kinds.TOTALS
+                continue
+            if name.endswith("v") or name == "reduce_scatter":
+                records["flags"][chosen] |= kinds.VARIED
+            total, blocks, fewer = blocks_in(
+                name, records["size"][chosen], records["extra"][chosen], width
+            )
+            if not self.is_score_p:
+                blocks = np.ones_like(total)
+            elif may_be_in_place:
+                in_place = roundness(total, fewer) > roundness(total, blocks)
+                blocks = np.where(in_place, fewer, blocks)
+                guessed += np.count_nonzero(blocks != fewer) + np.count_nonzero(in_place)
+            records["size"][chosen] = total // np.maximum(blocks, 1)
+            if name in ("bcast", "reduce", "gather", "scatter"):
+                # Tracers differ on the root's totals, but not on those of the others.
+                records["size"][chosen[is_root(calls, chosen)]] = UNKNOWN
+        if guessed:
+            self.notices.append(
+                "This Score-P leaves a rank's own block out of its totals under MPI_IN_PLACE, and "
+                f"does not say when. The sizes of {guessed:,} collective calls are estimates."
+            )
+
+    def note_skipped(self, calls: Calls, kind: NDArray[np.uint8]) -> None:
+        names = calls.records["name"]
+        unseen = {self.names[name].lower() for name in np.unique(names[kind == kinds.UNSEEN])}
+        if any(name.startswith("mpi_i") for name in unseen):
+            # Score-P before 8 records nothing of a non-blocking collective, or of its wait.
+            waits = np.array([name.lower().startswith("mpi_wait") for name in self.names])
+            calls.records["kind"][(kind == kinds.POLL) & waits[names]] = kinds.UNSEEN
+        if np.count_nonzero(kind == kinds.BEGIN) > 2 * self.ranks:
+            self.notices.append(
+                "Measurement was switched off for part of the run, which is left out."
+            )
+
+        skipped: Counter[str] = Counter()
+        for region, (_, paradigm) in enumerate(self.found.regions.values()):
+            if self.regions.name[region] == NOT_MPI:
+                label = str(_otf2.Paradigm(paradigm)).rpartition(".")[2].lower()
+                skipped[f"{label} regions"] += int(self.regions.entered[region])
+        skipped["other events (metrics, threads and the like)"] = self.other_events
+        streams = (
+            events for kind, events, _ in self.found.locations.values() if kind != CPU_THREAD
+        )
+        skipped["events of GPU streams and metric sources"] = sum(streams)
+        if listed := ", ".join(f"{count:,} {what}" for what, count in (+skipped).items()):
+            self.notices.append(f"What is not MPI was skipped, and its time is compute: {listed}.")
+
+    def host(self) -> tuple[str, int]:
+        found = self.found
+        nodes = Counter(found.processes.get(found.locations[at][2]) for at in found.rank_locations)
+        node, ranks_per_node = nodes.most_common(1)[0]
+        name = found.strings.get(found.nodes.get(node, (-1,))[0], "an unnamed host")
+        others = f" and others, {len(nodes):,} nodes in all" if len(nodes) > 1 else ""
+        return name + others + (f" ({found.creator})" if found.creator else ""), ranks_per_node
+
+
+def blocks_in(
+    name: str, sent: Integers, received: Integers, width: Integers
+) -> tuple[Integers, ...]:
+    """One of Score-P's totals, the blocks in it, and the blocks in it under MPI_IN_PLACE."""
+    one = np.ones_like(sent)
+    if name in ("barrier", "create_handle"):
+        return 0 * one, one, one
+    if name in ("bcast", "scatter", "scatterv"):
+        return received, one, one
+    if name in ("reduce", "gather", "gatherv"):
+        return sent, one, one
+    if name in ("scan", "exscan"):
+        return sent + received, width + (1 if name == "scan" else -1), width - 1
+    return received if name.startswith("reduce") else sent, width, width - 1
+
+
+def roundness(total: Integers, blocks: Integers) -> Integers:
+    """0 if the blocks do not divide the total, 1 if they do, 2 if into whole 4-byte numbers."""
+    blocks = np.maximum(blocks, 1)
+    return (total % blocks == 0).astype(np.int64) + (total % (4 * blocks) == 0)
+
+
+def is_root(calls: Calls, index: Integers) -> NDArray[np.bool_]:
+    handles, root = calls.records["comm"][index], calls.records["peer"][index].copy()
+    order = np.argsort(handles, kind="stable")
+    for part in np.split(order, np.flatnonzero(np.diff(handles[order])) + 1):
+        if (members := calls.communicators.get(handles[part[0]])) is not None:
+            root[part] = members.take(root[part], mode="clip")
+    return root == calls.rank_of(index)
+
+
+def resolve_aliases(calls: Calls, kind: NDArray[Any]) -> None:
+    """Make the wait after MPI_Imrecv name the message that was probed."""
+    if ALIAS not in kind:
+        return
+    records, request = calls.records, calls.records["request"]
+    posts = np.flatnonzero((kind == ALIAS) | ((kind >= kinds.SEND) & (kind <= kinds.COLLECTIVE)))
+    waits = np.flatnonzero(kind == kinds.WAIT)
+    found = calls.latest(posts, request[posts], waits, request[waits])
+    aliased = (found >= 0) & (kind[posts[found]] == ALIAS)
+    request[waits[aliased]] = records["extra"][posts[found[aliased]]]
+    records["kind"][kind == ALIAS] = kinds.LOCAL

@@ -1,0 +1,171 @@
+"""Drives the OTF2 library over an archive. It all runs in a child process: see `isolation`."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import _otf2
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import InputError
+from pdes.workload.traces.calls import CALL
+from pdes.workload.traces.isolation import Reading
+from pdes.workload.traces.otf2_events import compiled_callbacks
+
+MPI = _otf2.PARADIGM_MPI.value
+CPU_THREAD = _otf2.LOCATION_TYPE_CPU_THREAD.value
+COMM_LOCATIONS = _otf2.GROUP_TYPE_COMM_LOCATIONS.value
+END_OF_FILE = b"\x02\x01"
+BATCH = 1 << 14  # events, few enough to stay in the processor's cache
+
+
+@dataclass
+class Definitions:
+    """The fields of the global definitions that we use, by id."""
+
+    creator: str
+    ticks_per_second: int = 0
+    strings: dict[int, str] = field(default_factory=dict)
+    nodes: dict[int, tuple[int, int]] = field(default_factory=dict)  # name, parent
+    processes: dict[int, int] = field(default_factory=dict)  # node
+    locations: dict[int, tuple[int, int, int]] = field(
+        default_factory=dict
+    )  # type, events, process
+    regions: dict[int, tuple[int, int]] = field(default_factory=dict)  # name, paradigm
+    groups: dict[int, tuple[int, int, list[int]]] = field(
+        default_factory=dict
+    )  # type, flags, ranks
+    comms: dict[int, int] = field(default_factory=dict)  # group
+    rank_locations: list[int] = field(default_factory=list)
+
+    def threads(self) -> list[tuple[int, int]]:
+        """Rank and location of each thread of the MPI processes, a rank's own location first."""
+        own = {location: rank for rank, location in enumerate(self.rank_locations)}
+        rank_of = {self.locations[location][2]: rank for location, rank in own.items()}
+        others = [
+            (rank_of[process], location)
+            for location, (kind, _, process) in self.locations.items()
+            if kind == CPU_THREAD and process in rank_of and location not in own
+        ]
+        return [*enumerate(self.rank_locations), *others]
+
+
+def event_file(anchor: str, location: int) -> str:
+    return os.path.join(anchor.removesuffix(".otf2"), f"{location}.evt")
+
+
+def read_archive(anchor: str) -> Iterator[Any]:
+    """Yield the definitions, then for each of their threads its events and how many were read."""
+    yield Reading(anchor)
+    reader = _otf2.Reader_Open(anchor)
+    _otf2.Reader_SetSerialCollectiveCallbacks(reader)
+    yield _whole(anchor.removesuffix(".otf2") + ".def")
+    definitions = _read_definitions(reader)
+    threads = definitions.threads()
+    yield definitions
+
+    for _, location in threads:
+        _otf2.Reader_SelectLocation(reader, location)
+    _otf2.Reader_OpenDefFiles(reader)
+    _otf2.Reader_OpenEvtFiles(reader)
+    callbacks = _otf2.EvtReaderCallbacks_New()
+    for record, callback in compiled_callbacks().items():
+        _call(
+            f"EvtReaderCallbacks_Set{record}Callback", callbacks, ctypes.c_void_p(callback.address)
+        )
+    paths = [event_file(anchor, location) for _, location in threads]
+    # Local definitions translate ids and clocks. An archive has them for every location or none.
+    has_local = any(os.path.exists(path.removesuffix("evt") + "def") for path in paths)
+    for (_, location), path in zip(threads, paths, strict=True):
+        if has_local:
+            yield _whole(path.removesuffix("evt") + "def")
+            local = _otf2.Reader_GetDefReader(reader, location)
+            _otf2.Reader_ReadAllLocalDefinitions(reader, local)
+            _otf2.Reader_CloseDefReader(reader, local)
+        yield _whole(path)
+        yield _read_events(reader, location, callbacks, path)
+
+
+def _whole(path: str) -> Reading:
+    """The library reads on past the end of a file that was cut short, so we look first."""
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: this part of the archive is missing")
+    with open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - len(END_OF_FILE) - 1, 0))
+        if END_OF_FILE not in file.read():
+            raise InputError(f"{path}, byte {size}: the file is cut short")
+    return Reading(path)
+
+
+def _call(name: str, *arguments: Any) -> None:
+    """Call the library itself, where its Python wrapper would insist on Python callbacks."""
+    if code := _otf2.Config.conf.lib[f"OTF2_{name}"](*arguments):
+        raise RuntimeError(f"{name} gave error {code}")
+
+
+def _read_definitions(reader: Any) -> Definitions:
+    found = Definitions(_otf2.Reader_GetCreator(reader))
+
+    def clock(_: Any, resolution: int, *rest: Any) -> None:
+        found.ticks_per_second = resolution
+
+    def string(_: Any, key: int, text: str) -> None:
+        found.strings[key] = text
+
+    def node(_: Any, key: int, name: int, class_name: int, parent: int) -> None:
+        found.nodes[key] = name, parent
+
+    def process(_: Any, key: int, name: int, kind: Any, node: int, *rest: Any) -> None:
+        found.processes[key] = node
+
+    def location(_: Any, key: int, name: int, kind: Any, events: int, process: int) -> None:
+        found.locations[key] = kind.value, events, process
+
+    def region(_: Any, key: int, name: int, *rest: Any) -> None:
+        found.regions[key] = name, rest[3].value
+
+    def group(
+        _: Any, key: int, name: int, kind: Any, paradigm: Any, flags: Any, members: Any
+    ) -> None:
+        if paradigm.value == MPI and kind.value == COMM_LOCATIONS:
+            found.rank_locations = members
+        elif paradigm.value == MPI:
+            found.groups[key] = kind.value, flags.value, members
+
+    def comm(_: Any, key: int, name: int, group: int, *rest: Any) -> None:
+        found.comms[key] = group
+
+    handlers = {"ClockProperties": clock, "String": string, "SystemTreeNode": node, "Comm": comm}
+    handlers |= {"LocationGroup": process, "Location": location, "Region": region, "Group": group}
+    callbacks = _otf2.GlobalDefReaderCallbacks_New()
+    for record, handler in handlers.items():
+        getattr(_otf2, f"GlobalDefReaderCallbacks_Set{record}Callback")(callbacks, handler)
+    definitions = _otf2.Reader_GetGlobalDefReader(reader)
+    _otf2.Reader_RegisterGlobalDefCallbacks(reader, definitions, callbacks, None)
+    _otf2.Reader_ReadAllGlobalDefinitions(reader, definitions)
+    return found
+
+
+def _read_events(
+    reader: Any, location: int, callbacks: Any, path: str
+) -> tuple[NDArray[np.void], int]:
+    source = _otf2.Reader_GetEvtReader(reader, location)
+    table, total, count = np.zeros(1, CALL), 0, BATCH
+    while count == BATCH:
+        if table["size"][0] + BATCH >= len(table):
+            table.resize(len(table) * 3 // 2 + BATCH, refcheck=False)
+            _call("Reader_RegisterEvtCallbacks", reader, source, callbacks, table.ctypes)
+        try:
+            count = _otf2.Reader_ReadLocalEvents(reader, source, BATCH)
+        except _otf2.Error as error:
+            last = table["place"][table["size"][0]]
+            raise InputError(f"{path}, after event {last}: the file is damaged ({error})") from None
+        total += count
+        if total > os.path.getsize(path):
+            raise InputError(f"{path}: the file is damaged, and its events never end")
+    _otf2.Reader_CloseEvtReader(reader, source)
+    return table[1 : table["size"][0] + 1], total

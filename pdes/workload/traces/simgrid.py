@@ -1,0 +1,392 @@
+"""Reads SimGrid's time-independent traces, in today's syntax and in the one from before 3.20."""
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import InputError
+from pdes.workload.program import ANY, MAX_RANKS, NOBODY, PS_PER_SECOND, Collective
+from pdes.workload.traces import calls as kinds
+from pdes.workload.traces.calls import MAX_BYTES, Calls, Source, new_records, spread, starts_of
+from pdes.workload.traces.lowering import lower
+from pdes.workload.traces.tokens import Lines, read_bytes, tokenise
+from pdes.workload.traces.trace import Trace
+
+Integers = NDArray[np.int64]
+Fields = dict[str, Any]
+
+TYPE_IDS_BY_SIZE = {
+    1: (2, 6, 8, 9, 16, 17, 21, 57),
+    2: (3, 10, 18, 22),
+    4: (1, 5, 11, 19, 23, 38, 39, 47),
+    8: (0, 4, 7, 12, 13, 20, 24, 40, 48),
+    16: (14, 26, 43),
+}
+TYPE_BYTES = np.zeros(64, np.int64)
+for _size, _ids in TYPE_IDS_BY_SIZE.items():
+    TYPE_BYTES[list(_ids)] = _size
+DOUBLE, BYTE = 0, 6
+UNDEFINED_PEER, ANY_TAG = -333, -444
+MAX_FLOPS, MAX_SECONDS = 4e18, 4e6
+
+MESSAGES = ("send", "isend", "recv", "irecv")
+OLD_SPELLINGS = {"Isend", "Irecv", "waitAll", "allReduce", "allToAll", "allToAllV", "allGather"}
+# SimGrid writes these without the arguments that a replay needs, and does not replay them itself.
+UNREPLAYABLE = (
+    *("waitany", "waitsome", "testany", "testall", "testsome", "start", "startall", "ibarrier"),
+    *("ibcast", "ireduce", "iallreduce", "igather", "iscatter", "iallgather", "ialltoall"),
+)
+
+
+class Batch(NamedTuple):
+    """The lines of one action, less their first two tokens."""
+
+    name: str
+    arguments: Lines
+    index: Integers  # among all the lines
+    rank: Integers
+
+
+def read(files: list[str]) -> Trace:
+    lines = tokenise(files, [read_bytes(file) for file in files])
+    if not len(lines):
+        raise InputError(f"{files[0]}: the trace holds no compute and no communication")
+    return lower(Reader(lines).calls(), "simgrid")
+
+
+def read_list(files: list[str]) -> Trace:
+    """Read the traces that a file lists."""
+    entries = [line.strip() for line in read_bytes(files[0]).splitlines()]
+    paths = [os.fsdecode(entry) for entry in entries if entry and not entry.startswith(b"#")]
+    folder = os.path.dirname(files[0])
+    # The paths were relative to where SimGrid ran, so drop leading folders until one is found.
+    first = paths[0].split("/")
+    for dropped in range(len(first)):
+        prefix = "".join(f"{part}/" for part in first[:dropped])
+        if os.path.isfile(os.path.join(folder, paths[0].removeprefix(prefix))):
+            return read([os.path.join(folder, path.removeprefix(prefix)) for path in paths])
+    if not os.path.isfile(paths[0]):
+        raise InputError(f"{files[0]}, line 1: it lists {paths[0][:200]!r}, which is missing")
+    return read(paths)
+
+
+class Reader:
+    """Each of ACTIONS turns a batch into the fields of one record a line, or of two."""
+
+    def __init__(self, lines: Lines) -> None:
+        rank = lines.integers(0, "the rank", 0, MAX_RANKS - 1)
+        if (rank[1:] < rank[:-1]).any():
+            order = np.argsort(rank, kind="stable")
+            lines, rank = lines[order], rank[order]
+        self.lines, self.rank, self.ranks = lines, rank, int(rank[-1]) + 1
+        self.check_ranks()
+        self.notices: list[str] = []
+        self.data = np.zeros(0, np.int64)
+        self.action = self.find_actions()
+        self.batches = {
+            name: Batch(name, lines[index].skip(2), index, rank[index])
+            for code, name in enumerate(ACTIONS)
+            if len(index := np.flatnonzero(self.action == code))
+        }
+        self.default_type = np.full(self.ranks, BYTE)
+        if init := self.batches.get("init"):
+            self.default_type[init.rank[init.arguments.count > 0]] = DOUBLE
+        self.is_old = self.uses_old_syntax()
+
+    def check_ranks(self) -> None:
+        lines, rank = self.lines, self.rank
+        step = np.diff(rank, prepend=-1)
+        lines.refuse(
+            step > 1, lambda at: f"this is rank {rank[at]}, but rank {rank[at] - 1} has no lines"
+        )
+        moved = (step == 0) & (np.diff(lines.file, prepend=0) != 0)
+        lines.refuse(
+            moved, lambda at: f"rank {rank[at]} is also in {lines.files[lines.file[at - 1]]}"
+        )
+        self.first_line = np.append(np.flatnonzero(step), len(rank))
+        for empty in np.flatnonzero(np.bincount(lines.file, minlength=len(lines.files)) == 0)[:1]:
+            raise InputError(f"{lines.files[empty]}: the file is empty")
+
+    def find_actions(self) -> NDArray[np.int8]:
+        tokens = self.lines.column(1)
+        action = self.lines.meanings(tokens, {name: code for code, name in enumerate(ACTIONS)})
+        for line in np.flatnonzero(action < 0)[:1]:
+            name = self.lines.spell(tokens[line])
+            cause = f"{name!r} is not an action; the actions are {', '.join(ACTIONS)}"
+            if name.lower() in UNREPLAYABLE:
+                cause = f"SimGrid records too little of {name} to replay it; use `pdes record`"
+            raise self.lines.error(line, cause)
+        return action.astype(np.int8)
+
+    def uses_old_syntax(self) -> bool:
+        """No marker tells the two apart, and three arguments after `send` fit both."""
+        messages = [self.batches[name].arguments for name in MESSAGES if name in self.batches]
+        waits = [self.batches[name].arguments for name in ("wait", "test") if name in self.batches]
+        if any(lines.count.max() > 3 for lines in messages):
+            return False
+        if waits or any(lines.shortest < 3 for lines in messages):
+            return (waits[0].count[0] == 0) if waits else np.median(messages[0].count) < 3
+        types = np.flatnonzero(TYPE_BYTES)
+        fits = (np.isin(m.column(2), types).all() and m.column(1).min() > 0 for m in messages)
+        if not messages or not all(fits):
+            return False
+        is_old = not OLD_SPELLINGS.isdisjoint(self.lines.words)
+        reading = "peer, count and type, as before 3.20" if is_old else "peer, tag and count"
+        self.notices.append(
+            f"The sends fit both of SimGrid's syntaxes, and were read as {reading}."
+        )
+        return is_old
+
+    def calls(self) -> Calls:
+        parts = [(batch, ACTIONS[batch.name](self, batch)) for batch in self.batches.values()]
+        slots = np.ones(len(self.lines), np.int8)
+        for batch, records in parts:
+            slots[batch.index] = len(records)
+        slots[self.first_line[1:] - 1] += 1  # for the wait at each rank's end
+        first = starts_of(slots)
+        table = new_records(first[-1])
+        table["name"] = np.repeat(self.action, slots)
+        table["place"] = np.repeat(self.lines.number, slots)
+        for batch, records in parts:
+            for offset, fields in enumerate(records):
+                index = first[batch.index] + offset
+                for name, values in (
+                    {"flags": kinds.SAME_CALL, **fields} if offset else fields
+                ).items():
+                    table[name][index] = values
+        rank_start = first[self.first_line]
+        table["kind"][rank_start[1:] - 1] = kinds.WAIT_ALL
+        table["flags"][rank_start[1:] - 1] = kinds.SAME_CALL
+        files = [self.lines.files[file] for file in self.lines.file[self.first_line[:-1]].tolist()]
+        calls = Calls(table, rank_start, list(ACTIONS), Source(files, "line"), False, self.data)
+        calls.notices = self.notices
+        self.check_endings()
+        if self.has_undefined_sources:
+            settle_undefined_sources(calls)
+        return calls
+
+    has_undefined_sources = False
+
+    def check_endings(self) -> None:
+        ended = np.zeros(self.ranks, bool)
+        if finalize := self.batches.get("finalize"):
+            ended[finalize.rank] = True
+            cause = "the rank stops here with no finalize, unlike others, so the trace is cut short"
+            self.lines[self.first_line[1:] - 1].refuse(~ended, cause)
+        elif "init" in self.batches:
+            self.notices.append("No rank reaches finalize, so the trace may be cut short.")
+
+    def expect(self, batch: Batch, fewest: int, most: int) -> Lines:
+        count = batch.arguments.count
+        wanted = f"{fewest}" if fewest == most else f"{fewest} to {most}"
+        batch.arguments.refuse(
+            (count < fewest) | (count > most),
+            lambda line: f"{batch.name} takes {wanted} arguments here, not {count[line]}",
+        )
+        return batch.arguments
+
+    def element_bytes(self, batch: Batch, at: Any) -> Integers:
+        lines = batch.arguments
+        ids = lines.integers(at, "the type", -1, len(TYPE_BYTES) - 1, self.default_type[batch.rank])
+        cause = "the type has no known size; SimGrid records none for a derived one"
+        lines.refuse(TYPE_BYTES[ids] == 0, cause)
+        return TYPE_BYTES[ids]
+
+    def size(self, batch: Batch, count_at: Any, type_at: Any) -> Integers:
+        count = batch.arguments.numbers(count_at, "the count", 0, MAX_BYTES)
+        return count.astype(np.int64) * self.element_bytes(batch, type_at)
+
+    def peer(self, batch: Batch, at: int, receives: bool) -> Integers:
+        peer = batch.arguments.integers(at, "the peer", UNDEFINED_PEER)
+        undefined = peer == UNDEFINED_PEER
+        batch.arguments.refuse((peer < ANY) & ~undefined, "the peer is negative")
+        self.has_undefined_sources |= receives and bool(undefined.any())
+        return peer if receives else np.where(undefined, NOBODY, peer)
+
+    def tag(self, batch: Batch, at: int) -> Integers:
+        tag = batch.arguments.integers(at, "the tag", ANY_TAG)
+        return np.where(tag == ANY_TAG, ANY, tag)
+
+    def request(self, batch: Batch, source: Any, target: Any, tag: Any) -> Integers:
+        """A wait names its request by source, target and tag; in the old syntax it is the newest."""
+        if self.is_old:
+            step = [{"isend": 1, "irecv": 1, "wait": -1}.get(name, 0) for name in ACTIONS]
+            depth = np.cumsum(np.array(step)[self.action]) + len(self.action)
+            return depth[batch.index] + (batch.name == "wait")
+        inward = target == batch.rank
+        other = np.maximum(np.where(inward, source, target), -1)
+        return ((other + 1) * 2 + inward) << 32 | (tag + 1)
+
+    def message(self, batch: Batch) -> list[Fields]:
+        count_at = 1 if self.is_old else 2
+        self.expect(batch, count_at + 1, count_at + 2)
+        receives = batch.name.endswith("recv")
+        peer, tag = self.peer(batch, 0, receives), 0 if self.is_old else self.tag(batch, 1)
+        fields: Fields = {
+            "kind": kinds.RECEIVE if receives else kinds.SEND,
+            "peer": peer,
+            "tag": tag,
+        }
+        if receives:
+            batch.arguments.numbers(count_at, "the count", -MAX_BYTES, MAX_BYTES)
+        else:
+            fields["size"] = self.size(batch, count_at, count_at + 1)
+        if batch.name.startswith("i"):
+            ends = (peer, batch.rank) if receives else (batch.rank, peer)
+            fields["request"] = self.request(batch, *ends, tag)
+        return [fields]
+
+    def send_receive(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, 4, 6)
+        send = {
+            "kind": kinds.SEND,
+            "peer": self.peer(batch, 1, False),
+            "size": self.size(batch, 0, 4),
+        }
+        return [{"kind": kinds.RECEIVE, "peer": self.peer(batch, 3, True)}, send]
+
+    def wait(self, batch: Batch) -> list[Fields]:
+        if self.is_old:
+            self.expect(batch, 0, 0)
+            return [{"kind": kinds.WAIT, "request": self.request(batch, 0, 0, 0)}]
+        lines = self.expect(batch, 3, 3)
+        source, target = (lines.integers(at, "a rank", UNDEFINED_PEER, MAX_RANKS) for at in (0, 1))
+        return [
+            {"kind": kinds.WAIT, "request": self.request(batch, source, target, self.tag(batch, 2))}
+        ]
+
+    def wait_all(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, 0, 1)
+        return [{"kind": kinds.WAIT_ALL}]
+
+    def compute(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, 1, 1)
+        return self.work(batch, 0)
+
+    def work(self, batch: Batch, at: int) -> list[Fields]:
+        flops = np.rint(batch.arguments.numbers(at, "the number of flops", 0, MAX_FLOPS))
+        return [{"kind": np.where(flops > 0, kinds.WORK, kinds.LOCAL), "size": flops}] * int(
+            flops.any()
+        )
+
+    def sleep(self, batch: Batch) -> list[Fields]:
+        seconds = self.expect(batch, 1, 1).numbers(0, "the time", 0, MAX_SECONDS)
+        return [{"kind": kinds.COMPUTE, "size": np.rint(seconds * PS_PER_SECOND)}]
+
+    def nothing(self, batch: Batch) -> list[Fields]:
+        if batch.name == "comm_split":
+            self.notices.append(
+                "The trace splits a communicator, but its format does not say which one a "
+                "collective uses. All of them ran on the whole job."
+            )
+        if batch.name == "comm_size":
+            sizes = self.expect(batch, 1, 1).integers(0, "the size")
+            cause = f"the job had more ranks than the {self.ranks:,} in these files"
+            batch.arguments.refuse(sizes > self.ranks, cause)
+        return [{}]
+
+    def collective(self, variant: Collective, size: Any, **fields: Any) -> list[Fields]:
+        return [{"kind": kinds.COLLECTIVE, "variant": variant, "size": size, **fields}]
+
+    def root(self, batch: Batch, at: Any) -> Integers:
+        return batch.arguments.integers(at, "the root", 0, self.ranks - 1, default=0)
+
+    def barrier(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, 0, 0)
+        return self.collective(Collective.BARRIER, 0)
+
+    def bcast(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, 1, 3)
+        return self.collective(Collective.BCAST, self.size(batch, 0, 2), peer=self.root(batch, 1))
+
+    def reduce(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, 2, 4)
+        size, root = self.size(batch, 0, 3), self.root(batch, 2)
+        return self.collective(Collective.REDUCE, size, peer=root) + self.work(batch, 1)
+
+    def allreduce(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, 2, 3)
+        variant = Collective.ALLREDUCE if batch.name == "allreduce" else Collective.SCAN
+        return self.collective(variant, self.size(batch, 0, 2)) + self.work(batch, 1)
+
+    def alltoall(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, 2, 4)
+        return self.collective(Collective[batch.name.upper()], self.size(batch, 0, 2))
+
+    def gather(self, batch: Batch) -> list[Fields]:
+        # SimGrid leaves out a receive count of zero, which shows in the number of arguments.
+        root_at = 2 - (self.expect(batch, 2, 5).count == 4)
+        root, side = self.root(batch, root_at), batch.name == "scatter"
+        size = self.size(batch, side * (root_at - 1), root_at + 1 + side)
+        size[root == batch.rank] = kinds.UNKNOWN
+        return self.collective(Collective[batch.name.upper()], size, peer=root)
+
+    def gatherv(self, batch: Batch) -> list[Fields]:
+        root_at, side = self.ranks + 1, batch.name == "scatterv"
+        self.expect(batch, root_at, root_at + 3)
+        size = self.size(batch, side * self.ranks, root_at + 1 + side)
+        variant = Collective.SCATTER if side else Collective.GATHER
+        return self.collective(variant, size, peer=self.root(batch, root_at), flags=kinds.VARIED)
+
+    def allgatherv(self, batch: Batch) -> list[Fields]:
+        count = self.expect(batch, self.ranks + 1, 2 * self.ranks + 3).count
+        has_types = np.isin(count - self.ranks - 1, (2, self.ranks + 2))
+        size = self.size(batch, batch.rank + 1, np.where(has_types, self.ranks + 2, count))
+        return self.collective(Collective.ALLGATHER, size, flags=kinds.VARIED)
+
+    def reduce_scatter(self, batch: Batch) -> list[Fields]:
+        self.expect(batch, self.ranks + 1, self.ranks + 2)
+        size = self.size(batch, batch.rank, self.ranks + 1)
+        call = self.collective(Collective.REDUCE_SCATTER, size, flags=kinds.VARIED)
+        return call + self.work(batch, self.ranks)
+
+    def alltoallv(self, batch: Batch) -> list[Fields]:
+        lines = self.expect(batch, 2 * self.ranks + 2, 2 * self.ranks + 4)
+        line, target = spread(np.full(len(lines), self.ranks))
+        counts = lines[line].integers(target + 1, "a count", 0, MAX_BYTES).reshape(-1, self.ranks)
+        sizes = counts * self.element_bytes(batch, 2 * self.ranks + 2)[:, None]
+        self.data = np.insert(sizes, 0, self.ranks, axis=1).ravel()
+        lists = np.arange(len(lines)) * (self.ranks + 1)
+        return self.collective(Collective.ALLTOALLV, 0, extra=lists)
+
+
+ACTIONS: dict[str, Callable[[Reader, Batch], list[Fields]]] = {
+    **dict.fromkeys(MESSAGES, Reader.message),
+    "sendrecv": Reader.send_receive,
+    "wait": Reader.wait,
+    "waitall": Reader.wait_all,
+    "compute": lambda reader, batch: reader.compute(batch) or [{}],
+    "sleep": Reader.sleep,
+    "barrier": Reader.barrier,
+    "bcast": Reader.bcast,
+    "reduce": Reader.reduce,
+    **dict.fromkeys(("allreduce", "scan", "exscan"), Reader.allreduce),
+    **dict.fromkeys(("alltoall", "allgather"), Reader.alltoall),
+    **dict.fromkeys(("gather", "scatter"), Reader.gather),
+    **dict.fromkeys(("gatherv", "scatterv"), Reader.gatherv),
+    "allgatherv": Reader.allgatherv,
+    "reducescatter": Reader.reduce_scatter,
+    "alltoallv": Reader.alltoallv,
+    **dict.fromkeys(("init", "finalize", "test", "location"), Reader.nothing),
+    **dict.fromkeys(("comm_size", "comm_split", "comm_dup"), Reader.nothing),
+}
+
+
+def settle_undefined_sources(calls: Calls) -> None:
+    """SimGrid writes any source and no source alike. The sends to a rank show which is meant."""
+    kind, peer = calls.records["kind"], calls.records["peer"]
+    targets = peer[(kind == kinds.SEND) & (peer >= 0) & (peer < calls.ranks)]
+    named = calls.rank_of(np.flatnonzero((kind == kinds.RECEIVE) & (peer >= ANY)))
+    undefined = np.flatnonzero((kind == kinds.RECEIVE) & (peer == UNDEFINED_PEER))
+    rank = calls.rank_of(undefined)
+    sent, taken, open_ = (
+        np.bincount(r, minlength=calls.ranks)[rank] for r in (targets, named, rank)
+    )
+    calls.refuse(
+        undefined[(taken < sent) & (sent < taken + open_)],
+        "SimGrid writes -333 for MPI_ANY_SOURCE and MPI_PROC_NULL alike, and this rank uses both",
+    )
+    peer[undefined] = np.where(sent > taken, ANY, NOBODY)
