@@ -31,6 +31,7 @@ _EXPORTS = {
     "factorings": "pdes.workload.grid",
     "collective": "pdes.plugins",
     "load_machine": "pdes.machine.load",
+    "map_ranks": "pdes.placement.advice",
     "routing_rule": "pdes.plugins",
     "plot": "pdes.study.plot",
     "simulate": "pdes.api",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
     from pdes.model.scenario import Scenario
     from pdes.network.topology import Topology
 
-Source = str | os.PathLike[str]
-Nodes = NDArray[np.int64]
+# The name of a rule, a host list, a file, or node numbers.
+Source = str | os.PathLike[str] | Sequence[int] | NDArray[np.integer]
+Nodes = NDArray[np.integer]
 
 RULES = ("compact", "random", "shared")
 # Open MPI's and MPICH's host files add these to a host.
@@ -40,6 +42,8 @@ class Allocation:
     notices: list[str] = field(default_factory=list)
     # False for the default allocation, which gives way to the nodes that a mapping's file names.
     binding: bool = True
+    # Measured between each pair of nodes, for `qtms`.
+    distances: NDArray[np.float64] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,20 @@ def nodes_needed(scenario: Scenario) -> int:
     return -(-scenario.program.ranks // scenario.ranks_per_node)
 
 
+def node_numbers(values: object, what: str) -> Nodes:
+    numbers = np.asarray(values)
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
+        raise InputError(f"{what} is a rule, a file or a list of node numbers, not {values!r:.60}")
+    return numbers.astype(np.int64)
+
+
 def allocate(scenario: Scenario, source: Source, free: Nodes | None = None) -> Allocation:
     """Nodes for the scenario's job. A rule chooses among `free`, by default the whole topology."""
+    if not isinstance(source, str | os.PathLike):
+        source = ",".join(map(str, node_numbers(source, "an allocation"))) + ","
     count, rule = nodes_needed(scenario), plain_name(str(source))
     if rule not in RULES:
-        return _listed_allocation(source, scenario.topology, count)
+        return _listed_allocation(str(source), scenario.topology, count)
     if free is None:
         free = np.arange(scenario.topology.nodes)
     if count > len(free):
@@ -76,26 +89,27 @@ def allocate(scenario: Scenario, source: Source, free: Nodes | None = None) -> A
     return Allocation(free[nodes_from_queue(len(free), count, random)])
 
 
-def _listed_allocation(source: Source, topology: Topology, count: int) -> Allocation:
+def _listed_allocation(source: str, topology: Topology, count: int) -> Allocation:
     listed = list_hosts(source, topology)
     if len(listed) < count:
-        raise InputError(f"the job needs {count:,} nodes, and {source} lists {len(listed):,}")
+        raise InputError(f"the job needs {count:,} nodes, and {source[:200]} lists {len(listed):,}")
     notices = []
+    if len(listed) > count:
+        notices.append(f"The job takes the first {count:,} of the {len(listed):,} nodes listed.")
     if all(entry.node is None for entry in listed):
         listed = [Listed(entry.where, entry.host, node) for node, entry in enumerate(listed)]
         notices.append("The allocation's hosts have no numbers, so they are nodes 0, 1, 2...")
     _check_nodes(listed, topology)
-    hosts = [entry.host for entry in listed]
-    nodes = np.array([entry.node for entry in listed], np.int64)
+    hosts = [entry.host for entry in listed[:count]]
+    nodes = np.array([entry.node for entry in listed[:count]], np.int64)
     return Allocation(nodes, [] if all(map(is_number, hosts)) else hosts, notices)
 
 
-def list_hosts(source: Source, topology: Topology) -> list[Listed]:
+def list_hosts(text: str, topology: Topology, any_name: bool = False) -> list[Listed]:
     """The hosts of a file or a host list. A host that repeats, once for each slot, counts once."""
-    text = str(source)
     if os.path.exists(os.path.expanduser(text)):
         lines = list(read_lines(Path(text).expanduser()))
-    elif re.search(r"[\d,]|^localhost$", text) and not re.search(r"/|\.(txt|csv)$", text):
+    elif (any_name or _is_host_list(text)) and not re.search(r"/|\.(txt|csv)$", text):
         lines = [("the host list", text)]
     else:
         raise InputError(
@@ -107,6 +121,11 @@ def list_hosts(source: Source, topology: Topology) -> list[Listed]:
         if unique.setdefault(entry.host.lower(), entry).node != entry.node:
             raise InputError(f"{entry.where}: {entry.host} is already another node")
     return list(unique.values())
+
+
+def _is_host_list(text: str) -> bool:
+    """Any other lone word is more likely a misspelt rule."""
+    return bool(re.search(r"[\d,]", text)) or text in ("localhost", platform.node())
 
 
 def without_titles(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:

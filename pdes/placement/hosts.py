@@ -33,7 +33,8 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def words(line: str) -> list[str]:
-    return WORD.findall(line)
+    # Results call a node "node 12", which is one name.
+    return WORD.findall(re.sub(r"(?i)\bnode (?=\d)", "node", line))
 
 
 def is_number(word: str) -> bool:

@@ -13,8 +13,8 @@ import numpy as np
 from pdes.errors import InputError
 from pdes.machine.messages import nearest
 from pdes.machine.schema import plain_name
-from pdes.placement.allocation import Allocation, Nodes, Source, random_stream
-from pdes.placement.rank_file import read_rank_file
+from pdes.placement.allocation import Allocation, Nodes, Source, node_numbers, random_stream
+from pdes.placement.rank_file import checked_mapping, read_rank_file
 
 if TYPE_CHECKING:
     from pdes.model.scenario import Scenario
@@ -31,6 +31,10 @@ def map_onto(scenario: Scenario, allocation: Allocation, source: Source, judge: 
     """The scenario with its ranks on the allocation, by a rule or a file."""
     nodes, rule = allocation.nodes, plain_name(str(source))
     scenario = placed(scenario, block(scenario, nodes), allocation.notices)
+    if not isinstance(source, str | os.PathLike):
+        numbers = enumerate(node_numbers(source, "a mapping").tolist())
+        assignments = ((f"mapping[{rank}]", rank, str(node)) for rank, node in numbers)
+        return placed(scenario, checked_mapping(assignments, "mapping", scenario, allocation))
     if rule == "block":
         return scenario
     if rule == "cyclic":
@@ -39,6 +43,14 @@ def map_onto(scenario: Scenario, allocation: Allocation, source: Source, judge: 
         random = random_stream(scenario.seed, "mapping")
         slots = np.repeat(nodes, scenario.ranks_per_node)
         return placed(scenario, random.permutation(slots)[: scenario.program.ranks])
+    if rule == "qtms":
+        from pdes.placement.optimisers import qtms_mapping
+
+        return placed(scenario, qtms_mapping(scenario, nodes, allocation.distances))
+    if rule == "auto":
+        from pdes.placement.optimisers import auto_mapping
+
+        return placed(scenario, *auto_mapping(scenario, judge))
     if os.path.exists(os.path.expanduser(source)):
         return placed(scenario, read_rank_file(Path(source).expanduser(), scenario, allocation))
     if rule and set(rule) <= set(DIMENSION_LETTERS + WITHIN_NODE):

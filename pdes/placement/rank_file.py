@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 OPEN_MPI_LINE = re.compile(r"rank\s*(\d{1,18})\s*=\s*(\S+)(\s+slot\s*=.*)?", re.IGNORECASE)
 REPEATED_HOST = re.compile(r"(.+)[:*](\d{1,9})")
 
+# Where it is written, a rank and its host.
+Assignment = tuple[str, int, str]
+
 
 def slurm_lines(host_of_rank: Sequence[str]) -> Iterable[str]:
     return host_of_rank
@@ -50,23 +53,28 @@ FORMATS = {
 }
 
 
-def host_names(allocation: Allocation, topology: Topology) -> list[str]:
-    """What a rank file calls each node of the allocation."""
-    if allocation.hosts:
-        return allocation.hosts
-    if len(allocation.nodes) == 1:
-        return ["localhost"]
-    return [topology.vertex_name(node) for node in allocation.nodes.tolist()]
+def host_names(allocation: Allocation, topology: Topology, nodes: list[int]) -> list[str]:
+    """What a rank file calls each of the nodes. A lone node needs no name from the user."""
+    hosts = allocation.hosts or ["localhost"] * (len(allocation.nodes) == 1)
+    named = dict(zip(allocation.nodes.tolist(), hosts, strict=False))
+    return [named.get(node) or topology.vertex_name(node).replace(" ", "") for node in nodes]
 
 
 def read_rank_file(path: Path, scenario: Scenario, allocation: Allocation) -> Nodes:
     """Each rank's node, from any of the formats or from lines of `rank node`."""
+    lines = without_titles(list(read_lines(path)))
+    return checked_mapping(_assignments(lines), str(path), scenario, allocation)
+
+
+def checked_mapping(
+    assignments: Iterable[Assignment], source: str, scenario: Scenario, allocation: Allocation
+) -> Nodes:
     ranks, capacity = scenario.program.ranks, scenario.ranks_per_node
     find = _node_finder(allocation, scenario.topology)
     node_of_rank = [-1] * ranks
     load: Counter[int] = Counter()
-    where = str(path)
-    for where, rank, host in _assignments(without_titles(list(read_lines(path)))):
+    where = source
+    for where, rank, host in assignments:
         if rank >= ranks:
             raise InputError(f"{where}: there is no rank {rank}; the job has 0 to {ranks - 1}")
         if node_of_rank[rank] >= 0:
@@ -74,17 +82,18 @@ def read_rank_file(path: Path, scenario: Scenario, allocation: Allocation) -> No
         node = node_of_rank[rank] = find(host, where)
         load[node] += 1
         if load[node] > capacity:
-            raise InputError(f"{where}: rank {rank} overfills node {host}, which holds {capacity}")
+            raise InputError(
+                f"{where}: rank {rank} overfills node {host!r}, which holds {capacity}"
+            )
     if load.total() < ranks:
         raise InputError(
-            f"{where}: the file ends without rank {node_of_rank.index(-1)}; "
+            f"{where}: the mapping ends without rank {node_of_rank.index(-1)}; "
             f"it places {load.total():,} of the job's {ranks:,} ranks"
         )
     return np.array(node_of_rank, np.int64)
 
 
-def _assignments(lines: list[tuple[str, str]]) -> Iterator[tuple[str, int, str]]:
-    """The place in the file, the rank and the host of each assignment."""
+def _assignments(lines: list[tuple[str, str]]) -> Iterator[Assignment]:
     first = words(lines[0][1]) if lines else []
     numbered = len(lines) > 1 and len(first) == 2 and is_number(first[0])
     next_rank = 0
@@ -111,7 +120,7 @@ def _hosts_in_order(cells: list[str], where: str) -> Iterator[str]:
 
 def _node_finder(allocation: Allocation, topology: Topology) -> Callable[[str, str], int]:
     nodes = allocation.nodes.tolist()
-    named = dict(zip(map(str.lower, host_names(allocation, topology)), nodes, strict=True))
+    named = dict(zip(map(str.lower, host_names(allocation, topology, nodes)), nodes, strict=True))
     named |= {f"+n{index}": node for index, node in enumerate(nodes)}  # Open MPI's relative names
     allowed = set(nodes) if allocation.binding else range(topology.nodes)
 
@@ -121,7 +130,7 @@ def _node_finder(allocation: Allocation, topology: Topology) -> Callable[[str, s
             node = find_node(host, topology)
         if node is None or node not in allowed:
             raise InputError(
-                f"{where}: unknown node {host[:80]}; it is not among the {len(allowed):,} "
+                f"{where}: unknown node {host[:80]!r}. It is not among the {len(allowed):,} "
                 "that the job can use, which --allocation sets"
             )
         return node

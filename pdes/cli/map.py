@@ -1,0 +1,99 @@
+"""`pdes map`: a rank file, and what it gains."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from pdes.cli import options
+from pdes.cli.text import print_json, table
+from pdes.errors import InputError
+
+if TYPE_CHECKING:
+    from pdes.placement.advice import Advice
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The mapping is auto unless --mapping names another."
+    options.add_machine_and_workload(parser)
+    options.add_size_options(parser)
+    options.add_model_options(parser)
+    options.add_engine_options(parser)
+    parser.add_argument("--hosts", metavar="LIST|FILE", help="names for the job's nodes, in order")
+    parser.add_argument("--distances", metavar="FILE", help="measured between the nodes, for qtms")
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=("slurm", "openmpi", "mpich"),
+        default="slurm",
+        help="the launcher that will read the file (default slurm)",
+    )
+    parser.add_argument(
+        "-o", "--output", type=options.output_file, metavar="FILE", help="the rank file to write"
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from pdes.engine.workers import is_root
+    from pdes.placement.advice import map_ranks
+    from pdes.placement.rank_file import FORMATS
+
+    _refuse_to_overwrite_input(arguments)
+    advice = map_ranks(
+        arguments.machine,
+        arguments.workload,
+        hosts=arguments.hosts,
+        distances=arguments.distances,
+        workers=arguments.workers,
+        sync=arguments.sync,
+        progress=True,
+        **options.scenario_keywords(arguments),
+    )
+    if not is_root():
+        return
+    lines = _comparison(advice, arguments.mapping or "auto")
+    if arguments.output:
+        advice.write(arguments.output, arguments.format)
+        file = shlex.quote(str(arguments.output))
+        launch = FORMATS[arguments.format].launch.format(file=file, ranks=advice.result.ranks)
+        lines += ["", f"Wrote {file}. Start the job with:", f"  {launch} PROGRAM"]
+    if arguments.json:
+        scores = {"before": asdict(advice.before), "after": asdict(advice.after)}
+        print_json(advice.result.to_dict() | scores | {"notices": advice.notices})
+    else:
+        print("\n".join(lines), flush=True)
+    options.print_notices(advice.notices)
+
+
+def _refuse_to_overwrite_input(arguments: argparse.Namespace) -> None:
+    output = arguments.output
+    for name in ("machine", "workload", "allocation", "hosts", "distances"):
+        given = getattr(arguments, name)
+        if (
+            output
+            and given
+            and os.path.isfile(given)
+            and output.exists()
+            and output.samefile(given)
+        ):
+            raise InputError(f"{output} is the {name} file; write the mapping to another")
+
+
+def _comparison(advice: Advice, mapping: str) -> list[str]:
+    from pdes.machine.units import format_bytes, format_seconds
+
+    rows = [("", "block", mapping, "change")]
+    for title, key, write in (
+        ("Predicted runtime", "runtime_s", format_seconds),
+        ("Hop-bytes", "hop_bytes", format_bytes),
+        ("Busiest link", "busiest_link_bytes", format_bytes),
+    ):
+        before, after = getattr(advice.before, key), getattr(advice.after, key)
+        if before is not None and after is not None:
+            change = f"{after / before - 1:+.1%}" if before else ""
+            rows.append((title, write(before), write(after), change))
+    return table(rows, "<>>>")

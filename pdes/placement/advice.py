@@ -1,0 +1,110 @@
+"""A mapping for a real job: what it gains, and the file that a launcher reads."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdes import api
+from pdes.errors import InputError
+from pdes.machine.schema import Machine, plain_name
+from pdes.model.scenario import Scenario
+from pdes.placement.allocation import Allocation, Source, allocate, list_hosts
+from pdes.placement.distances import distances_between
+from pdes.placement.mapping import map_onto
+from pdes.placement.rank_file import FORMATS, host_names
+from pdes.result import Result
+from pdes.workload.load import Source as Workload
+from pdes.workload.traffic import TooMuchTraffic, traffic_matrix
+
+
+@dataclass(frozen=True)
+class Score:
+    """How good one mapping is."""
+
+    runtime_s: float
+    # Bytes times the links on their shortest route. None if the traffic is too dense to list.
+    hop_bytes: float | None
+    busiest_link_bytes: int
+
+
+@dataclass(frozen=True)
+class Advice:
+    before: Score  # of the block mapping
+    after: Score
+    host_of_rank: list[str]
+    result: Result  # of the new mapping
+    notices: list[str]
+
+    def write(self, path: str | os.PathLike[str], format: str = "slurm") -> None:
+        """Write the mapping for `slurm`, `openmpi` or `mpich`."""
+        if format not in FORMATS:
+            raise InputError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+        lines = FORMATS[format].lines(self.host_of_rank)
+        Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def map_ranks(
+    machine: api.PathName | Machine,
+    workload: Workload,
+    *,
+    allocation: Source = "compact",
+    mapping: Source = "auto",
+    hosts: api.PathName | None = None,
+    distances: Any = None,
+    workers: int | None = None,
+    sync: str = "optimistic",
+    progress: bool = False,
+    **choices: Any,
+) -> Advice:
+    """Map a job's ranks, and simulate it before and after. Other keywords are `simulate`'s.
+
+    `hosts`, a host list or file, names the allocation's nodes in order. `distances`, a file or an
+    array, is measured between them, for `qtms`.
+    """
+    if distances is not None and plain_name(str(mapping)) != "qtms":
+        raise InputError("only the qtms mapping uses measured distances")
+    blocked = api.prepare(machine, workload, allocation=allocation, **choices)
+    nodes = _named(replace(allocate(blocked, allocation), notices=[]), blocked, hosts)
+    if distances is not None:
+        names = host_names(nodes, blocked.topology, nodes.nodes.tolist())
+        notice = "The mapping follows the measured distances, and the figures the machine model."
+        nodes = replace(nodes, distances=distances_between(names, distances), notices=[notice])
+    mapped = map_onto(blocked, nodes, mapping, lambda trial: api.run(trial, workers=1).runtime_s)
+    mapped = replace(mapped, options=mapped.options | {"mapping": api._as_given(mapping)})
+
+    result = api.run(mapped, workers, sync, progress)
+    before = after = _score(result)
+    if not np.array_equal(mapped.node_of_rank, blocked.node_of_rank):
+        before = _score(api.run(blocked, workers, sync, progress))
+    notices = list(result.notices)
+    if not nodes.hosts and result.nodes > 1:
+        notices.append("The file has the model's node names; --hosts or --allocation gives yours.")
+    names = host_names(nodes, mapped.topology, mapped.node_of_rank.tolist())
+    return Advice(before, after, names, result, notices)
+
+
+def _named(allocation: Allocation, scenario: Scenario, hosts: api.PathName | None) -> Allocation:
+    if hosts is None:
+        return allocation
+    names = [entry.host for entry in list_hosts(str(hosts), scenario.topology, any_name=True)]
+    count = len(allocation.nodes)
+    if len(names) < count:
+        raise InputError(f"the job needs {count:,} hosts, and {hosts} lists {len(names):,}")
+    return replace(allocation, hosts=names[:count], binding=True)
+
+
+def hop_bytes(scenario: Scenario) -> float:
+    node = scenario.node_of_rank
+    pairs = traffic_matrix(scenario.program, scenario.machine, node).tocoo()
+    return float((pairs.data * scenario.topology.hops(node[pairs.row], node[pairs.col])).sum())
+
+
+def _score(result: Result) -> Score:
+    try:
+        total = hop_bytes(result.details.scenario)
+    except TooMuchTraffic:
+        total = None
+    return Score(result.runtime_s, total, int(result.details.links["bytes"].max(initial=0)))

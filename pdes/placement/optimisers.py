@@ -1,0 +1,51 @@
+"""From a scenario's traffic to the two mappings that optimise it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pdes.errors import InputError
+from pdes.model.scenario import Scenario
+from pdes.placement.allocation import Nodes
+from pdes.placement.auto import choose_mapping
+from pdes.placement.bisection import Graph, Reals, graph_of
+from pdes.placement.qtms import qtms
+from pdes.workload.traffic import TooMuchTraffic, count_traffic
+
+MAX_QTMS_NODES = 1 << 17
+
+
+def traffic_graph(scenario: Scenario) -> Graph:
+    """Bytes between ranks, with each message counted as what a link carries in its latency."""
+    link = scenario.machine.network.link
+    # Two-level collectives follow the mapping, so count them as if no ranks shared a node.
+    apart = np.arange(scenario.program.ranks)
+    traffic = count_traffic(scenario.program, scenario.machine, apart)
+    return graph_of(traffic.bytes + traffic.messages * max(link.latency * (link.bandwidth or 0), 1))
+
+
+def auto_mapping(scenario: Scenario, judge: Callable[[Scenario], float]) -> tuple[Nodes, list[str]]:
+    """A mapping onto the nodes that the scenario uses, and notices."""
+    if np.ptp(scenario.node_of_rank) == 0:
+        return scenario.node_of_rank, []
+    try:
+        graph = traffic_graph(scenario)
+    except TooMuchTraffic as error:
+        return scenario.node_of_rank, [f"auto kept the block mapping: {error}."]
+    if not len(graph.weight):
+        return scenario.node_of_rank, ["auto kept the block mapping: no rank has a fixed partner."]
+    node_of_rank, notice = choose_mapping(scenario, graph, judge)
+    return node_of_rank, [notice]
+
+
+def qtms_mapping(scenario: Scenario, nodes: Nodes, distances: Reals | None = None) -> Nodes:
+    """`distances` between the nodes, if given, take the place of the topology's hops."""
+    if len(nodes) > MAX_QTMS_NODES:
+        raise InputError(f"qtms maps up to {MAX_QTMS_NODES:,} nodes; use auto for {len(nodes):,}")
+
+    def between(one: int, others: Nodes) -> Reals | Nodes:
+        if distances is None:
+            return scenario.topology.hops(nodes[one], nodes[others])
+        return distances[one, others]
+
+    return nodes[qtms(traffic_graph(scenario), len(nodes), scenario.ranks_per_node, between)]
