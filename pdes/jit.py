@@ -18,6 +18,8 @@ from numba.core.ccallback import CFunc
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
+from pdes.linking import FragmentCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
@@ -44,7 +46,7 @@ def _inner(function: Function, forceinline: bool) -> Function:
     if not COMPILED:
         return function
     options = {"nopython": True, "forceinline": forceinline, **INNER_OPTIONS}
-    return cast(Function, _Kernel(function, targetoptions=options))
+    return cast(Function, _Kernel(function, targetoptions=options, pipeline_class=FragmentCompiler))
 
 
 def kernel(function: Function) -> Function:

@@ -10,7 +10,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from pdes.engine.lowering import WORD
-from pdes.jit import COMPILED, INTERPRETED_HOOKS, KERNEL_OPTIONS
+from pdes.jit import COMPILED, INNER_OPTIONS, INTERPRETED_HOOKS
+from pdes.linking import FragmentCompiler
 
 
 def _compiled_as(definition: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -144,7 +145,7 @@ def model_kernel(name: str) -> Any:
     def call(state: Any, lp: int, event: Any) -> Any:
         return getattr(state.state_class, name)(state, lp, event)
 
-    options: Any = {**KERNEL_OPTIONS, "forceinline": True}
+    options: Any = {**INNER_OPTIONS, "forceinline": True, "pipeline_class": FragmentCompiler}
 
     @overload(call, jit_options=options, strict=False)
     def choose(state: Any, lp: Any, event: Any) -> Any:

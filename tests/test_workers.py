@@ -1,0 +1,114 @@
+"""Real MPI processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import pdes
+from pdes.engine import workers
+
+COMMAND = [sys.executable, "-m", "pdes", "run"]
+LONG_RUN = [*COMMAND, "bluegene-l", "halo", "--ranks=512", "-p", "steps=10000000", "--workers=2"]
+needs_proc = pytest.mark.skipif(not Path("/proc/self").exists(), reason="reads /proc")
+
+
+@pytest.mark.parametrize(
+    ("machine", "fidelity", "count", "sync"),
+    [
+        ("bluegene-l", "train", 2, "optimistic"),
+        ("bluegene-l", "packet", 3, "optimistic"),
+        ("fat-tree", "train", 4, "optimistic"),
+        ("fat-tree", "packet", 2, "conservative"),
+    ],
+)
+def test_processes_agree_with_one_worker(machine, fidelity, count, sync):
+    job = {"nodes": 32, "ranks_per_node": 1, "fidelity": fidelity}
+    job["params"] = {"steps": 2, "size": 10_000}
+    alone = pdes.simulate(machine, "halo", workers=1, **job)
+    together = pdes.simulate(machine, "halo", workers=count, sync=sync, **job)
+    assert together.digest == alone.digest
+    assert together.engine.processes == count
+    assert (together.engine.rolled_back > 0) == (sync == "optimistic")
+
+
+def test_the_command_joins_a_launcher(torus):
+    command = [workers.find_mpiexec(), "-n", "2", *COMMAND, torus, "halo", "--ranks=64", "--json"]
+    result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert result["engine"]["processes"] == 2
+    assert result["digest"] == pdes.simulate(torus, "halo", ranks=64).digest
+
+
+def test_a_launcher_that_mpi_does_not_know_is_an_error(torus):
+    environment = {**os.environ, "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
+    command = [*COMMAND, torus, "halo", "--ranks=8"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "started 4 tasks, but MPI sees 1" in done.stderr
+
+
+def test_workers_must_match_the_launcher(torus, monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "4")
+    with pytest.raises(pdes.InputError, match="2 workers .* launcher started 4"):
+        pdes.simulate(torus, "halo", ranks=8, workers=2)
+
+
+def test_without_mpi_one_worker_runs_and_two_say_what_to_install(torus, monkeypatch):
+    monkeypatch.setattr(workers.shutil, "which", lambda *_, **__: None)
+    assert pdes.simulate(torus, "halo", ranks=8).engine.workers == 1
+    with pytest.raises(pdes.InputError, match="pip install mpich"):
+        pdes.simulate(torus, "halo", ranks=8, workers=2)
+
+
+def workers_under(folder):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            words = (process / "cmdline").read_text().split("\0")
+        except OSError:
+            continue
+        if words[1:3] == ["-m", workers.__name__] and words[3].startswith(str(folder)):
+            found.append(int(process.name))
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@needs_proc
+@pytest.mark.parametrize(
+    ("victim", "how", "status", "message"),
+    [
+        ("parent", signal.SIGINT, 130, "interrupted"),
+        ("parent", signal.SIGKILL, -signal.SIGKILL, ""),
+        ("worker", signal.SIGKILL, 1, "a worker stopped before the end"),
+    ],
+)
+def test_no_worker_is_left_behind(tmp_path, victim, how, status, message):
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(
+        LONG_RUN,
+        env=environment,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        try:
+            wait_until(lambda: len(workers_under(tmp_path)) == 2)
+            os.kill(run.pid if victim == "parent" else workers_under(tmp_path)[-1], how)
+            errors = run.communicate(timeout=120)[1]
+            wait_until(lambda: not workers_under(tmp_path))
+        finally:
+            run.kill()
+    assert run.returncode == status
+    assert message in errors
+    assert "Traceback" not in errors
