@@ -17,7 +17,8 @@ from pdes.machine.load import load_machine, locating_errors, machine_notices
 from pdes.model import memory
 from pdes.model.progress import progress_bar
 from pdes.model.scenario import Scenario
-from pdes.workload.load import Source, load_workload
+from pdes.plugins import is_built_in, load_plugins
+from pdes.workload.load import Source, Workload, load_workload
 from pdes.workload.program import MAX_RANKS, Collective
 
 if TYPE_CHECKING:
@@ -68,8 +69,6 @@ def prepare(
 
     `params` sets the workload's parameters, and `overrides` the machine's keys by dotted name.
     """
-    from pdes.plugins import load_plugins
-
     plugins = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
     plugin_files = tuple(str(Path(plugin).absolute()) for plugin in plugins)
     load_plugins(plugin_files)
@@ -84,7 +83,9 @@ def prepare(
     )
     program = loaded.program
     topology = topology or _topology(machine, program.ranks, per_node, compact)
-    fidelity = _one_of("fidelity", fidelity or loaded.fidelity or "train", FIDELITIES)
+    fidelity = _one_of(
+        "fidelity", fidelity or _usual_fidelity(loaded, machine, topology), FIDELITIES
+    )
     options = {"fidelity": fidelity, "ranks_per_node": per_node, "plugins": list(plugin_files)}
     options |= {"allocation": _as_given(allocation), "mapping": _as_given(mapping)}
     scenario = Scenario(
@@ -184,6 +185,14 @@ def _topology(machine: Machine, ranks: int, per_node: int, compact: bool) -> Top
             f"{topology.nodes * per_node:,}: {topology.nodes:,} nodes with {per_node:,} on each"
         )
     return topology
+
+
+def _usual_fidelity(workload: Workload, machine: Machine, topology: Topology) -> str:
+    """Trains could mislead about a new routing rule."""
+    from pdes.network.routing import find_routing
+
+    built_in = is_built_in(find_routing(machine.network, topology).rule)
+    return workload.fidelity or ("train" if built_in else "packet")
 
 
 def _notices(machine: Machine, per_node: int, fidelity: str) -> list[str]:

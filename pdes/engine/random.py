@@ -11,7 +11,7 @@ MASK = (1 << 63) - 1
 @inline
 def mix(key: int, value: int) -> int:
     """A well-spread, non-negative hash of two integers."""
-    bits = wrapping_product(value, 0x1E3779B97F4A7C15) ^ key
+    bits = wrapping_product(value, 0x1E3779B97F4A7C15) ^ key ^ 0x2545F4914F6CDD1D
     bits = wrapping_product(bits, 0x3F58476D1CE4E5B9) & MASK
     bits = wrapping_product(bits ^ (bits >> 31), 0x14D049BB133111EB) & MASK
     return bits ^ (bits >> 29)

@@ -32,7 +32,7 @@ def compile_kernels() -> None:
             "Set PDES_CACHE_DIR to a folder that you can write"
         ) from error
     print(
-        "Compiling the simulator's kernels. This happens once, and takes about a minute.",
+        "Compiling the simulator's kernels. This happens once, and takes under a minute.",
         file=sys.stderr,
     )
     with lock:
