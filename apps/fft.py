@@ -78,7 +78,7 @@ def build(
 
     job.merit(5 * n**3 * math.log2(n**3), "flop/s")
     job.memory(BUFFERS * POINT_BYTES * held)
-    job.notice(f"fft assumes that 1-D FFTs reach {efficiency:.1%} of peak (-p efficiency).")
+    job.notice(f"fft assumes that 1-D FFTs have an efficiency of {efficiency:g} of peak.")
 
 
 @dataclass(frozen=True)

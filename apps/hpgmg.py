@@ -63,7 +63,7 @@ def build(
     )
     job.memory(VECTORS * VALUE_BYTES * sum(held))
     job.notice(
-        f"hpgmg assumes that kernels reach {efficiency:.0%} of the roofline (-p efficiency)."
+        f"hpgmg assumes that its kernels have an efficiency of {efficiency:g} of the roofline."
     )
 
 

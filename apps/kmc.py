@@ -90,7 +90,7 @@ def build(
     job.memory(bytes_per_site * SITES_PER_CELL * (2 * half + 2 * ghost_cells).prod(axis=0))
     job.notice(
         f"kmc assumes {vacancies.mean() * jumps:,.0f} jumps in a sector's window, of "
-        f"{flops_per_event:,g} flops and {bytes_per_event:,} bytes each (see pdes show kmc)."
+        f"{flops_per_event:,g} flops and {bytes_per_event:,} bytes each."
     )
 
 

@@ -63,7 +63,7 @@ def build(
 
     job.merit(atoms * steps, "atom-steps/s")
     job.memory(HELD_BYTES * DENSITY * math.prod(edge + 2 * GHOST_CUTOFF for edge in edges))
-    job.notice(f"ljs assumes that its kernels reach {efficiency:.1%} of peak (-p efficiency).")
+    job.notice(f"ljs assumes that its kernels have an efficiency of {efficiency:g} of peak.")
 
 
 @dataclass(frozen=True)

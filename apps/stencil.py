@@ -114,5 +114,5 @@ def build(
     job.memory(COPIES * cell_bytes * height * (block + 2 * plan.depth).prod(axis=0))
     job.notice(
         f"stencil assumes {plan.flops_per_cell:,g} flops a cell in each stage, at "
-        f"{efficiency:.1%} of peak (-p flops_per_cell, -p efficiency)."
+        f"an efficiency of {efficiency:g} of peak."
     )

@@ -1,5 +1,6 @@
 """The bundled apps send what the real codes were counted to send."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -330,3 +331,17 @@ def test_staging_gpu_buffers_slows_the_fft():
         for aware in (True, False)
     )
     assert staged > 1.2 * aware
+
+
+SAMPLES = re.findall(
+    r"`pdes (convert \w+ --ranks .*) -o traces/(.*)\.pdes`",
+    (bundled.ROOT / "traces" / "README.md").read_text(encoding="utf-8"),
+)
+
+
+@pytest.mark.parametrize(("command", "name"), SAMPLES)
+def test_sample_traces_are_what_their_commands_make(cli, torus, tmp_path, command, name):
+    assert cli(*command.split(), "-o", tmp_path / "fresh.pdes").status == 0
+    kept, fresh = (pdes.simulate(torus, trace) for trace in (name, tmp_path / "fresh.pdes"))
+    # NumPy may change how it draws kmc's sizes, so allow for another sample of them.
+    assert (kept.messages, kept.bytes) == (fresh.messages, pytest.approx(fresh.bytes, rel=0.01))
