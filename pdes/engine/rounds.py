@@ -122,7 +122,6 @@ class MpiPost:
     def exchange(self, sims: Sequence[Engine]) -> int:
         (sim,), world, mine = sims, self.communicator, self.mine
         self.tag ^= 1
-        words = sim.parcels.itemsize // 8
         sends = [
             world.Isend(sim.parcels[place].view(np.int64), worker, self.tag)
             for worker, place in _parcels(sim)
@@ -134,16 +133,22 @@ class MpiPost:
         letters = totals[self.size + self.rank]
         if letters:
             _expect(sim, letters)
-            inbox, received = sim.inbox.view(np.int64), 0
-            while received < letters * words:
-                _finish(world.Irecv(inbox[received:], self.mpi.ANY_SOURCE, self.tag), self.status)
-                received += self.status.Get_count(self.mpi.INT64_T)
+            self._receive(sim.inbox.view(np.int64), letters * sim.inbox.itemsize // 8)
         for send in sends:
             _finish(send)
         return min(totals[: self.size])
 
+    def _receive(self, inbox: Any, words: int) -> None:
+        # A receive from any source would do, but between hosts it hangs in MPICH 5.0 over UCX.
+        received = 0
+        while received < words:
+            while not self.communicator.Iprobe(self.mpi.ANY_SOURCE, self.tag, self.status):
+                os.sched_yield()
+            _finish(self.communicator.Irecv(inbox[received:], self.status.source, self.tag))
+            received += self.status.Get_count(self.mpi.INT64_T)
 
-def _finish(request: Any, status: Any = None) -> None:
+
+def _finish(request: Any) -> None:
     # MPI's own wait spins, which starves the other workers when they share cores.
-    while not request.Test(status):
+    while not request.Test():
         os.sched_yield()

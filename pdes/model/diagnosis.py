@@ -78,7 +78,7 @@ def link_name(topology: Any, port: int) -> str:
 
 def _items(sim: Simulation, rank: int, role: int) -> list[Any]:
     cells, found = sim.items.cells, []
-    usual, spare = np.split(sim.roots["value"], [len(sim.ranks) * ROOTS])
+    usual, spare = np.split(sim.roots.view(np.int32), [len(sim.ranks) * ROOTS])
     unseen = [*usual.reshape(-1, ROOTS)[rank], *spare.reshape(-1, sim.spare_roots)[rank]]
     while unseen:
         if cell := unseen.pop():

@@ -87,8 +87,8 @@ def _anticipate(sim: Ranks, lp: int, event: Any) -> None:
         prefetch(sim.channels[event.port * sim.channel_count])
     elif event.event == RESUMES or event.target == lp:
         prefetch(sim.ranks[event.receiver])
-        prefetch(sim.roots[event.receiver * ROOTS])
-        prefetch(sim.roots[event.receiver * ROOTS + ROOTS // 2])
+        for pair in range(0, ROOTS // 2, 8):
+            prefetch(sim.roots[event.receiver * ROOTS // 2 + pair])
         prefetch(sim.layouts[event.receiver])
         prefetch(sim.items.holders[lp])
 

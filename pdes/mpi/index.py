@@ -17,26 +17,36 @@ from pdes.jit import inline, kernel
 from pdes.mpi.ranks import ROOTS, Ranks
 
 LASTING = 4  # a bit of `who`
-CROWDED_DEPTH = 3
+CROWDED_DEPTH = 4
 
 
 @inline
 def item_at(sim: Ranks, link: int) -> int:
     """The first item at a link, or 0."""
     if link < 0:
-        return sim.roots[-1 - link].value
-    parent = sim.items.cells[link >> 1]
+        return _side(sim.roots[~link >> 1], link)
+    return _side(sim.items.cells[link >> 1], link)
+
+
+@inline
+def _side(parent: Any, link: int) -> int:
     return parent.right if link & 1 else parent.left
 
 
 @inline
 def _set_link(sim: Ranks, link: int, cell: int) -> None:
     if link < 0:
-        edit(sim, sim.roots[-1 - link]).value = cell
-    elif link & 1:
-        edit(sim, sim.items.cells[link >> 1]).right = cell
+        _set_side(edit(sim, sim.roots[~link >> 1]), link, cell)
     else:
-        edit(sim, sim.items.cells[link >> 1]).left = cell
+        _set_side(edit(sim, sim.items.cells[link >> 1]), link, cell)
+
+
+@inline
+def _set_side(parent: Any, link: int, cell: int) -> None:
+    if link & 1:
+        parent.right = cell
+    else:
+        parent.left = cell
 
 
 @inline
@@ -71,7 +81,7 @@ def _descend(sim: Ranks, link: int, who: int, what: int, bits: int) -> tuple[int
         cell = item_at(sim, link)
         if cell == 0 or (sim.items.cells[cell].who == who and sim.items.cells[cell].what == what):
             return link, depth
-        link = 2 * cell + ((bits >> min(depth + 4, 62)) & 1)
+        link = 2 * cell + ((bits >> min(depth + 8, 62)) & 1)
         depth += 1
 
 

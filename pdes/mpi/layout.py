@@ -119,8 +119,8 @@ def set_up_ranks(sim: Ranks, program: Program, found: Survey, timeline: bool) ->
     sim.any_wildcard = bool(found.features & (ANY_TAG | ANY_SOURCE))
     sim.layouts, totals = found.layouts, found.layouts[-1]
     sim.allocate("ranks", program.ranks)
-    sim.spare_roots = 1 << min(max(25 - program.ranks.bit_length(), 4), 11)
-    sim.allocate("roots", program.ranks * (ROOTS + sim.spare_roots))
+    sim.spare_roots = 1 << min(max(26 - program.ranks.bit_length(), 6), 11)
+    sim.allocate("roots", program.ranks * (ROOTS + sim.spare_roots) // 2)
     sim.allocate("lanes", int(totals["first_lane"]))
     sim.allocate("requests", int(totals["first_request"]))
     sim.allocate("processors", int(totals["first_processor"]))

@@ -11,7 +11,7 @@ from pdes.network.node import Nodes
 from pdes.workload.program import ROW
 
 NONE = -1
-ROOTS = 16  # trees in each rank's index
+ROOTS = 64  # trees in each rank's index
 
 HOME = record(node="i4", seat="i4")
 # What a rank's program needs, and where that starts in the tables of all ranks.
@@ -160,7 +160,7 @@ class Ranks(Nodes):
     lanes = table(LANE)
     requests = table(REQUEST)
     processors = table(CLOCK)
-    roots = table(TOTAL)
+    roots = table(record(left="i4", right="i4"))
     spare_roots = integer()
     items = part(ItemPool)
 

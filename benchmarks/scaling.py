@@ -1,0 +1,106 @@
+"""How pdes's own time and memory grow with workers, ranks and steps. Name the parts to run."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import PDES, measure, table_head, table_row
+
+import pdes.api
+from pdes.model.run import run_here
+
+TORUS = Path(__file__).parents[1] / "tests" / "data" / "torus-8.yaml"
+LJS = "bluegene-l ljs --ranks 32768 -p steps=20"
+FFT = "summit fft --ranks 6144 -p n=1024 -p decomposition=slab"
+KMC = "bluegene-l kmc --ranks 512 -p cycles=100"
+REPEATS = int(os.environ.get("REPEATS", 3))
+
+
+def halo(shape, steps, more=""):
+    nodes = shape[0] * shape[1] * shape[2]
+    sides = ",".join(map(str, shape))
+    return f"{TORUS} halo --set network.shape=[{sides}] --ranks {nodes} -p steps={steps} {more}"
+
+
+def run(job, repeats=1):
+    """The quickest of some runs: its measurement, and the engine's report."""
+    runs = [measure([PDES, "run", *job.split(), "--json"]) for _ in range(repeats)]
+    best = min(runs, key=lambda measurement: measurement.wall_s)
+    return best, json.loads(best.output)["engine"]
+
+
+def compare_workers(job):
+    print(f"`pdes run {job}`\n")
+    print(table_head("Mode", "Process", "Event loop", "Events", "Undone", "Rounds", "Memory"))
+    for mode in ("--workers 1", "--workers 2 --sync conservative", "--workers 2"):
+        took, engine = run(f"{job} {mode}", REPEATS)
+        times = [f"{seconds:.2f} s" for seconds in (took.wall_s, engine["wall_s"])]
+        counts = [f"{engine[key]:,}" for key in ("events", "rolled_back", "rounds")]
+        print(table_row([f"`{mode}`", *times, *counts, f"{took.peak_mib:,.0f} MiB"]))
+
+
+def sizes(*jobs):
+    print(table_head("Job", "Process", "Events", "Time an event", "Memory"))
+    for job in jobs:
+        took, engine = run(job)
+        event_ns = 1e9 * engine["wall_s"] / engine["events"]
+        cells = [f"{took.wall_s:.1f} s", f"{engine['events']:,}", f"{event_ns:.0f} ns"]
+        name = job.replace(str(TORUS), TORUS.name).strip()
+        print(table_row([f"`{name}`", *cells, f"{took.peak_mib:,.0f} MiB"]))
+
+
+def shares():
+    """What each of four workers holds, beyond an idle one, against one worker."""
+    small, large = halo((4, 4, 4), 1), halo((64, 64, 64), 1)
+    one = run(f"{large} --workers 1")[0].peak_mib - run(f"{small} --workers 1")[0].peak_mib
+    idle, busy = (run(f"{job} --workers 4")[0].process_peaks_mib[-4:] for job in (small, large))
+    most = max(busy) - min(idle)
+    print(f"One worker: {one:.0f} MiB. The largest of four: {most:.0f} MiB, {most / one:.0%}.")
+
+
+def start():
+    commands = {
+        'python -c "import numba"': [sys.executable, "-c", "import numba"],
+        "pdes --help": [PDES, "--help"],
+        "pdes run bluegene-l ljs --ranks 64": [PDES, "run", "bluegene-l", "ljs", "--ranks", 64],
+    }
+    print(table_head("Command", "Best of 7"))
+    for name, command in commands.items():
+        print(table_row([f"`{name}`", f"{min(measure(command).wall_s for _ in range(7)):.2f} s"]))
+    with tempfile.TemporaryDirectory() as cache:
+        first = measure(["env", f"PDES_CACHE_DIR={cache}", *command])
+    print(table_row(["The same with nothing compiled, once", f"{first.wall_s:.0f} s"]))
+
+
+def counts():
+    """Rounds and traffic on more workers than there are cores, for a projection."""
+    scenario = pdes.api.prepare("bluegene-l", "ljs", ranks=65536, params={"steps": 2})
+    print(table_head("Virtual workers", "Events", "Rounds", "Events between workers"))
+    for workers in (2, 64, 1024):
+        engine = run_here(scenario, workers=workers, optimistic=False).engine
+        figures = (workers, engine.events, engine.rounds, engine.remote_events)
+        print(table_row(f"{figure:,}" for figure in figures))
+
+
+ONE = "--workers 1"
+PARTS = {
+    "ljs": lambda: compare_workers(LJS),
+    "fft": lambda: compare_workers(FFT),
+    "kmc": lambda: compare_workers(KMC),
+    "ranks": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((64, 32, 32), 10, ONE)),
+    "steps": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((16, 16, 16), 200, ONE)),
+    "full": lambda: sizes("bluegene-l ljs --ranks 65536 -p steps=20 --workers 2"),
+    "million": lambda: sizes(
+        halo((128, 128, 64), 10, "--fidelity analytic"), halo((128, 128, 64), 1)
+    ),
+    "shares": shares,
+    "start": start,
+    "counts": counts,
+}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
+        print()
