@@ -72,6 +72,11 @@ def test_an_edited_plugin_is_run_again(tmp_path, fat_tree):
         assert result.packet_hops == 2 * hops
 
 
+def test_a_plugin_rule_defaults_to_packet_fidelity(tmp_path, torus):
+    result = run_plugin(RULE + "    return here", tmp_path, torus)
+    assert result.options["fidelity"] == "packet"
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

@@ -285,12 +285,13 @@ def test_a_job_gets_the_smallest_partition_that_holds_it(network):
         "cn[08-09] leaf0\ncn[10-11] leaf1\nleaf[0-1] top",
         '\ufeffOur cluster\r\n\r\nFrom;To\r\nCN08;Leaf0\r\ncn09;leaf0\r\n;\r\n"cn10",leaf1\r\n'
         "cn11\tleaf1 {}\r\nleaf0 top # up\r\ntop leaf0\r\nleaf1 top",
+        "cn08 leaf0\ncn09 leaf[0]\ncn[10-11] leaf1\nleaf[0-1] top",
         "# racks\nSwitchName=leaf0 Nodes=cn[08-09]\nswitchname = leaf1 nodes=cn10,\\\ncn11\n"
         "SwitchName=top Switches=leaf[0-1] LinkSpeed=900",
         "SwitchName=leaf0 Level=0 LinkSpeed=1 Nodes=cn[08-09]\nSwitchName=leaf1 Level=0 "
         "Nodes=cn[10-11]\nSwitchName=top Level=1 Nodes=cn[08-11] Switches=leaf[0-1]",
     ],
-    ids=["ranges", "spreadsheet", "topology.conf", "scontrol"],
+    ids=["ranges", "spreadsheet", "no heading", "topology.conf", "scontrol"],
 )
 def test_ways_of_writing_one_graph(text, network):
     topology = build_topology(network(text, topology="graph", parameters={"cables": 2}))
@@ -313,6 +314,7 @@ def test_ways_of_writing_one_graph(text, network):
         (dict(topology="torus", shape=[70_000]), "at most 32,766 hops"),
         (dict(text=""), "has no links"),
         (dict(text="0 1\n1 2 0.5"), "line 2: a link is two names"),
+        (dict(text="my node a\nb a\nc a"), "line 1: a link is two names"),
         (dict(text="0 1\n1 1"), "line 2: 1 is linked to itself"),
         (dict(text="a b\nb c\nc a"), "cannot tell the nodes"),
         (dict(text="n[0-1] a\nn[2-3] b"), "no route joins n0 and n2"),

@@ -55,12 +55,12 @@ def _check_count(links: int, place: str) -> None:
 
 def _read_edges(lines: Lines, notices: list[str]) -> Pairs:
     rows = [(place, words(text.lower().removesuffix("{}"))) for place, text in lines]
+    rows = [(place, row) for place, row in rows if row]
     uses = Counter(word for _, row in rows for word in row)
     counts: Counter[tuple[str, str]] = Counter()
     total = 0
     for place, row in rows:
-        # Ends that nothing else mentions could not be part of the network.
-        if not counts and len(rows) > 1 and all(_is_lone_word(word, uses) for word in row[:2]):
+        if not counts and len(rows) > 1 and _is_heading(row, uses):
             notices.append(f"{place} is taken as a heading.")
             continue
         if len(row) != 2:
@@ -80,8 +80,13 @@ def _read_edges(lines: Lines, notices: list[str]) -> Pairs:
     return list(cables.elements())
 
 
-def _is_lone_word(word: str, uses: Counter[str]) -> bool:
-    return uses[word] == 1 and not re.search(r"^\d|\[", word)
+def _is_heading(row: list[str], uses: Counter[str]) -> bool:
+    """Ends that nothing else mentions could not be part of the network."""
+    if row[0].isdigit() or uses[row[0]] > 1 or any("[" in word for word in row):
+        return False
+    # A name that ends in a digit may come up again inside a range.
+    may_recur = len(row) == 2 and row[1][-1].isdigit() and any("[" in word for word in uses)
+    return uses[row[-1]] == 1 and not may_recur
 
 
 def _choose_nodes(pairs: Pairs, hosts: Any, path: Path) -> list[str]:
