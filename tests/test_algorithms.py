@@ -249,6 +249,18 @@ def test_nccl_rings_each_visit_every_rank_and_share_the_nics(nodes, width):
         assert sent == {False: 2 * (ranks - 1), True: 2 * (ranks - 1) * (width - 1)}
 
 
+@pytest.mark.parametrize("width", range(2, 7))
+def test_nccl_trees_reduce_everything_and_keep_to_their_rails(width, labelled_pieces):
+    for ranks in range(width, 40, width):
+        size = dict(size_bytes=WHOLE_BYTES, ranks_per_node=width)
+        programs = [steps_of(nccl.allreduce_rail_trees, r, ranks, **size) for r in range(ranks)]
+        held = [[1 << rank] * PIECES for rank in range(ranks)]
+        follow_blocks(programs, held)
+        assert held == [[2**ranks - 1] * PIECES] * ranks
+        leaving = [s for s in messages(programs) if s.rank // width != s.send_to // width]
+        assert all(step.rank % width == step.send_to % width for step in leaving)
+
+
 @pytest.mark.parametrize(
     ("kind", "algorithm"), algorithms(Collective.REDUCE, Collective.REDUCE_SCATTER)
 )

@@ -34,6 +34,7 @@ def closed_forms(ranks):
     chain = one * (chunks + others - 1) / chunks
     tree_chunks = max(int(math.sqrt(16 * max(2 * down - 1, 0))), 1)
     tree_turns = one * (tree_chunks + 2 * down - 1)
+    trees = (tree_turns, 2 * tree_turns / tree_chunks, tree_turns / tree_chunks)
     bruck = sum(distance.bit_count() for distance in range(ranks))
     doubling = (down + 2 * fold, down + 2 * fold, down + fold)
     ring = (2 * others, 2 * rest, rest)
@@ -69,11 +70,8 @@ def closed_forms(ranks):
             "nccl-ring": ring,
             "rabenseifner": halving,
             "mpich": halving,
-            "double-binary-tree": (
-                tree_turns,
-                2 * tree_turns / tree_chunks,
-                tree_turns / tree_chunks,
-            ),
+            "double-binary-tree": trees,
+            "nccl-tree": trees,
         },
         "gather": {"binomial": (down, others, 0), "linear": at_once},
         "scatter": {"binomial": (down, others, 0), "linear": at_once},
@@ -141,7 +139,7 @@ def test_cost(kind, name):
         if name in FOLDING and kind != "scan":
             # The fold overlaps, or contends with, the other ranks' first steps.
             low, high, exact = 0.6, 1.26, SIZES & (SIZES - 1) == 0
-        elif name == "double-binary-tree" and term != "latency":
+        elif name.endswith("-tree") and term != "latency":
             # The form has every link full while the pipeline fills and drains.
             low, exact = 0.39, SIZES == 1
         assert times[exact] == pytest.approx(form[exact], rel=1e-3, abs=1e-6)
