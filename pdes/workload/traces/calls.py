@@ -28,7 +28,7 @@ RECEIVE     comm, peer, tag, request. Flags GPU, PERSISTENT.
 COLLECTIVE  comm, variant (a `Collective`), peer (the root), size, request. Flags GPU, PERSISTENT.
             The size is one block for GATHER, SCATTER, ALLGATHER, REDUCE_SCATTER and ALLTOALL, and
             the whole vector for the rest. With VARIED (the `v` forms) it is the rank's own block.
-            A size of UNKNOWN is taken from the other members.
+            With LISTED too, the list has every member's. An UNKNOWN size is taken from the others.
             ALLTOALLV has the list of bytes sent to each member or, with TOTALS, only the bytes
             sent (size) and received (extra) in all.
 START       request. Posts the latest PERSISTENT record with that handle.
@@ -51,17 +51,21 @@ GROUP       variant (a `GroupOperation`), size: the new group. Its operands are 
 ==========  ======================================================================================
 
 A call blocks if `request` is NO_REQUEST. A blocking send and receive in one call run together.
+If the trace is not timed, a rank ends by waiting for the requests that are still open.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.workload.program import MAX_RANKS
+
+Index = NDArray[np.integer]
 
 # Kinds. These are plain integers because kernels compile them in as constants.
 LOCAL, BEGIN, FINISH, POLL, UNMODELLED, UNSEEN, COMPUTE, WORK = range(8)
@@ -71,11 +75,14 @@ SPLIT, CREATE, CART, CART_SUB, MEMBERS, FORGET, GROUP = range(16, 23)
 # Flags, beside the program's GPU, SYNCHRONOUS and BUFFERED
 SAME_CALL, PERSISTENT, VARIED, TOTALS, MATCHED, CANCELLED = (1 << bit for bit in range(3, 9))
 MAYBE_INACTIVE = 1 << 9  # a WAIT that returns at once if its request is not open
+LISTED = 1 << 10
 
 NO_REQUEST = -1
 UNKNOWN = -4  # a peer, a size or a communicator
+ANY_OR_NOBODY = -5  # a source, where a tracer writes both alike
 SELF = -1  # the handle of MPI_COMM_SELF; that of MPI_COMM_WORLD is WORLD
 
+BLOCK = 1 << 14
 MAX_RECORDS = 2_000_000_000
 MAX_BYTES = 1 << 50
 MAX_GAP_NS = 50 * 86_400 * 10**9
@@ -133,14 +140,15 @@ class Calls:
     timed: bool = True
     data: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     # Handles that mean the same on every rank from the start, with their members' world ranks.
-    communicators: dict[int, NDArray[np.integer]] = field(default_factory=dict)
+    communicators: dict[int, Index] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    has_unsettled_sources: bool = False  # whether any is ANY_OR_NOBODY
 
     @property
     def ranks(self) -> int:
         return len(self.rank_start) - 1
 
-    def rank_of(self, index: NDArray[np.integer]) -> NDArray[np.int64]:
+    def rank_of(self, index: Index) -> NDArray[np.int64]:
         return np.searchsorted(self.rank_start, index, side="right") - 1
 
     def where(self, index: int) -> str:
@@ -152,7 +160,7 @@ class Calls:
     def error(self, index: int, cause: str) -> InputError:
         return InputError(f"{self.where(index)}: {cause}")
 
-    def refuse(self, index: NDArray[np.integer], cause: str | Callable[[int], str]) -> None:
+    def refuse(self, index: Index, cause: str | Callable[[int], str]) -> None:
         """Raise an error about the first of these records, if there is one."""
         if len(index):
             first = int(index[0])
@@ -164,27 +172,61 @@ class Calls:
             raise self.error(index, "its list is cut short")
         return self.data[at + 1 : at + 1 + self.data[at]]
 
-    def latest(
-        self,
-        definitions: NDArray[np.integer],
-        defined: NDArray[np.integer],
-        uses: NDArray[np.integer],
-        used: NDArray[np.integer],
-    ) -> NDArray[np.int64]:
-        """For each use of a handle, which of its rank's earlier definitions holds, or -1.
 
-        `definitions` and `uses` are record numbers, and `defined` and `used` are their handles.
-        """
-        if not len(definitions):
-            return np.full(len(uses), -1)
-        handles, number = np.unique(defined, return_inverse=True)
-        keys = number * len(self.records) + definitions
-        order = np.argsort(keys)
-        wanted = np.searchsorted(handles, used) * len(self.records) + uses
-        found = order[np.searchsorted(keys[order], wanted) - 1]
-        holds = (defined[found] == used) & (definitions[found] < uses)
-        holds &= definitions[found] >= self.rank_start[self.rank_of(uses)]
-        return np.where(holds, found, -1)
+def latest(
+    rank_start: Index, definitions: Index, defined: Index, uses: Index, used: Index
+) -> NDArray[np.int64]:
+    """For each use of a handle, which of its rank's earlier definitions holds, or -1.
+
+    `definitions` and `uses` are record numbers, and `defined` and `used` are their handles.
+    """
+    if not len(definitions):
+        return np.full(len(uses), -1)
+    handles, number = np.unique(defined, return_inverse=True)
+    keys = number * rank_start[-1] + definitions
+    order = np.argsort(keys)
+    wanted = np.searchsorted(handles, used) * rank_start[-1] + uses
+    found = order[np.searchsorted(keys[order], wanted) - 1]
+    holds = (defined[found] == used) & (definitions[found] < uses)
+    holds &= definitions[found] >= rank_start[np.searchsorted(rank_start, uses, side="right") - 1]
+    return np.where(holds, found, -1)
+
+
+class Part(NamedTuple):
+    """Records for some calls, whose numbers ascend. `offset` orders those of one call."""
+
+    call: Index
+    fields: dict[str, Any]
+    offset: Any = 0
+
+
+def assemble(common: dict[str, Any], parts: list[Part]) -> tuple[NDArray[np.void], Index]:
+    """The records, and where each call's first is. `common` has fields for every call."""
+    counts = np.ones(len(common["name"]), np.int32)
+    for part in parts:
+        if np.any(part.offset):
+            np.maximum.at(counts, part.call, np.int32(1) + np.asarray(part.offset, np.int32))
+    first = starts_of(counts)
+    records = np.zeros(first[-1], CALL)
+    # A block at a time, which stays in the processor's cache while each field is written.
+    for begin in range(0, len(counts), BLOCK):
+        end = min(begin + BLOCK, len(counts))
+        block, starts = records[first[begin] : first[end]], first[begin:end] - first[begin]
+        block["request"], block["flags"] = NO_REQUEST, SAME_CALL
+        block["flags"][starts] = 0
+        for name, values in common.items():
+            block[name] = np.repeat(values[begin:end], counts[begin:end])
+        for part in parts:
+            span = slice(*np.searchsorted(part.call, (begin, end)))
+            index = starts[part.call[span] - begin] + _cut(part.offset, span)
+            for name, values in part.fields.items() if len(index) else ():
+                kept = block[name][index] if name == "flags" else 0
+                block[name][index] = kept + _cut(values, span)
+    return records, first
+
+
+def _cut(values: Any, span: slice) -> Any:
+    return values[span] if isinstance(values, np.ndarray) else values
 
 
 def new_records(count: int) -> NDArray[np.void]:
@@ -194,14 +236,14 @@ def new_records(count: int) -> NDArray[np.void]:
     return records
 
 
-def starts_of(counts: Sequence[int] | NDArray[np.integer]) -> NDArray[np.int64]:
+def starts_of(counts: Sequence[int] | Index) -> NDArray[np.int64]:
     """Where each of consecutive runs starts, and where the last one ends."""
     starts = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=starts[1:])
     return starts
 
 
-def spread(counts: NDArray[np.integer]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def spread(counts: Index) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """For each item of consecutive runs: the number of its run, and its position in it."""
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) - starts_of(counts)[run]

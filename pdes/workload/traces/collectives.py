@@ -6,7 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.workload.program import Collective
-from pdes.workload.traces.calls import MAX_BYTES, TOTALS, UNKNOWN, VARIED, Calls, spread, starts_of
+from pdes.workload.traces.calls import (
+    LISTED,
+    MAX_BYTES,
+    TOTALS,
+    UNKNOWN,
+    VARIED,
+    Calls,
+    spread,
+    starts_of,
+)
 from pdes.workload.traces.communicators import Communicators
 
 Integers = NDArray[np.int64]
@@ -69,6 +78,8 @@ def resolve_collectives(calls: Calls, index: Integers, comms: Communicators) -> 
     calls.refuse(index[variant > max(Collective)], "it is no known collective")
     records["peer"][index[~np.isin(variant, ROOTED)]] = 0
     check_agreement(calls, lineup)
+    listed = lineup.select(records["flags"][index] & LISTED > 0)
+    records["size"][listed.index] = calls.data[list_starts(calls, listed) + listed.position]
     sizes = records["size"][index]
     wrong = ((sizes < 0) & (sizes != UNKNOWN)) | (sizes > MAX_BYTES)
     calls.refuse(index[wrong], "its size is out of range")
@@ -140,14 +151,20 @@ def settle_sizes(calls: Calls, lineup: Lineup, lists: Lists) -> None:
     records["extra"][listed.index] = np.repeat(numbers, widths)
 
 
-def listed_pairs(calls: Calls, lineup: Lineup) -> tuple[Lineup, Integers]:
-    """The bytes from each record to each member of its communicator."""
+def list_starts(calls: Calls, lineup: Lineup) -> Integers:
+    """Where in the data each record's sizes are."""
     at = calls.records["extra"][lineup.index]
     wrong = (at < 0) | (at + lineup.width >= len(calls.data))
     wrong[~wrong] = calls.data[at[~wrong]] != lineup.width[~wrong]
     calls.refuse(lineup.index[wrong], "it needs one size for each member of the communicator")
+    return at + 1
+
+
+def listed_pairs(calls: Calls, lineup: Lineup) -> tuple[Lineup, Integers]:
+    """The bytes from each record to each member of its communicator."""
+    starts = list_starts(calls, lineup)
     sender, target = spread(lineup.width)
-    sizes = calls.data[at[sender] + 1 + target]
+    sizes = calls.data[starts[sender] + target]
     wrong = (sizes < 0) | (sizes > MAX_BYTES)
     calls.refuse(lineup.index[sender[wrong]], "a size is out of range")
     return lineup, sizes

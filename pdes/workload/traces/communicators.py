@@ -17,17 +17,17 @@ from pdes.workload.traces.calls import (
     CREATE,
     FORGET,
     GROUP,
-    LOCAL,
     MEMBERS,
     NO_REQUEST,
     SELF,
     SPLIT,
     UNKNOWN,
-    UNMODELLED,
     Calls,
     GroupOperation,
+    latest,
     starts_of,
 )
+from pdes.workload.traces.names import kind_of_call
 
 Ranks = NDArray[np.integer]
 NO_RANKS = np.zeros(0, np.int32)
@@ -61,13 +61,14 @@ def resolve_communicators(calls: Calls, kinds: NDArray[np.uint8]) -> Communicato
     uses = np.flatnonzero(records["comm"] != WORLD)
     definitions = np.array(list(follower.made), np.int64)
     handles = records["comm"][uses]
-    found = calls.latest(definitions, records["size"][definitions], uses, handles)
+    found = latest(calls.rank_start, definitions, records["size"][definitions], uses, handles)
     numbers = np.array([*follower.made.values(), UNKNOWN])[found]
     numbers[found < 0] = follower.given_numbers(uses[found < 0], handles[found < 0])
     records["comm"][uses] = numbers
 
+    by_name = np.array([kind_of_call(name) for name in calls.names] if len(makers) else [], "u1")
     together = kinds[makers] <= CART_SUB
-    kinds[makers] = np.select([together, kinds[makers] == GROUP], [COLLECTIVE, LOCAL], UNMODELLED)
+    kinds[makers] = np.where(together, COLLECTIVE, by_name[records["name"][makers]])
     records["kind"][makers] = kinds[makers]
     barrier = {"variant": Collective.BARRIER, "peer": 0, "size": 0, "request": NO_REQUEST}
     for name, value in barrier.items():

@@ -13,6 +13,7 @@ from pdes.workload.traces.calls import (
     BEGIN,
     COLLECTIVE,
     COMPUTE,
+    FINISH,
     LOCAL,
     MAX_BYTES,
     MAX_GAP_NS,
@@ -29,7 +30,7 @@ from pdes.workload.traces.calls import (
 )
 from pdes.workload.traces.collectives import NO_LIST, resolve_collectives
 from pdes.workload.traces.communicators import resolve_communicators
-from pdes.workload.traces.requests import NEVER, expand_persistent, match_requests
+from pdes.workload.traces.requests import NEVER, expand_persistent, match_requests, settle_sources
 from pdes.workload.traces.trace import KEPT_TIME, Locator, Origin, Skipped, Trace
 
 ROW_FLAGS = ops.GPU | ops.SYNCHRONOUS | ops.BUFFERED
@@ -88,11 +89,15 @@ def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) ->
     if lost:
         calls.notices.append(f"{lost:,} operations never completed in the trace, and are left out.")
     kinds = records["kind"].copy()
+    if calls.has_unsettled_sources:
+        settle_sources(calls, kinds, comms)
     collectives = np.flatnonzero(kinds == COLLECTIVE)
     lists = resolve_collectives(calls, collectives, comms)
 
     output = allocate(calls, int(np.sum(records["request"][collectives] != NO_REQUEST)))
-    fault = _emit(records, calls.rank_start, waiter, comms.start, comms.members, output)
+    fault = _emit(
+        records, calls.rank_start, waiter, comms.start, comms.members, output, not calls.timed
+    )
     count, index = (int(output.counters[name][0]) for name in ("rows", "index"))
     if fault:
         fields = {name: records[name][index] for name in ("peer", "tag", "size")}
@@ -154,6 +159,7 @@ def _emit(
     comm_start: NDArray[np.int64],
     comm_members: NDArray[np.int32],
     output: Output,
+    waits_at_end: bool,
 ) -> int:
     state = output.counters[0]
     for rank in range(len(rank_start) - 1):
@@ -161,7 +167,7 @@ def _emit(
         output.first_row[rank] = state["rows"]
         state["requests"], state["free_requests"] = PAIR_REQUEST + 1, 0
         state["lanes"], state["free_lane"] = 0, NONE
-        output.request_of[NEVER] = NONE
+        output.request_of[NEVER] = output.lane_of[NEVER] = NONE
         started = paired = False
         for index in range(begin, end):
             record = records[index]
@@ -199,6 +205,8 @@ def _emit(
                 _add_collective(output, record, at)
             else:
                 _add_waits(output, index - begin)
+        if waits_at_end:
+            _add_waits(output, NEVER)
         _flush_time(output)
         _add_row(output, ops.END)
     return FINE
@@ -209,6 +217,7 @@ def _advance_clock(output: Output, record: np.void) -> bool:
     """Put aside the gap before a call, and the call's own time if it is kept."""
     state = output.counters[0]
     enter_ns, exit_ns, clock_ns = record["enter_ns"], record["exit_ns"], state["clock_ns"]
+    exit_ns = enter_ns if record["kind"] == FINISH else exit_ns
     if exit_ns < enter_ns or abs(float(enter_ns) - clock_ns) > MAX_GAP_NS:
         return False
     state["compute_ns"] += max(enter_ns - clock_ns, 0)

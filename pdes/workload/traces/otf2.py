@@ -12,7 +12,16 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.workload.program import WORLD, Collective
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import CALL, SELF, UNKNOWN, Calls, Source, check_ranks, starts_of
+from pdes.workload.traces.calls import (
+    CALL,
+    SELF,
+    UNKNOWN,
+    Calls,
+    Source,
+    check_ranks,
+    latest,
+    starts_of,
+)
 from pdes.workload.traces.isolation import isolated
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.names import kind_of_call, mode_of_send
@@ -28,7 +37,7 @@ from pdes.workload.traces.otf2_events import (
     compiled_callbacks,
     fold,
 )
-from pdes.workload.traces.trace import Trace
+from pdes.workload.traces.trace import Trace, describe_hosts
 
 Integers = NDArray[np.int64]
 
@@ -249,11 +258,10 @@ class Reader:
 
     def host(self) -> tuple[str, int]:
         found = self.found
-        nodes = Counter(found.processes.get(found.locations[at][2]) for at in found.rank_locations)
-        node, ranks_per_node = nodes.most_common(1)[0]
-        name = found.strings.get(found.nodes.get(node, (-1,))[0], "an unnamed host")
-        others = f" and others, {len(nodes):,} nodes in all" if len(nodes) > 1 else ""
-        return name + others + (f" ({found.creator})" if found.creator else ""), ranks_per_node
+        nodes = (found.processes.get(found.locations[at][2], -1) for at in found.rank_locations)
+        names = [found.strings.get(found.nodes.get(node, (-1,))[0], "") for node in nodes]
+        host, ranks_per_node = describe_hosts(names)
+        return f"{host} ({found.creator})" if host and found.creator else host, ranks_per_node
 
 
 def blocks_in(
@@ -294,7 +302,7 @@ def resolve_aliases(calls: Calls, kind: NDArray[Any]) -> None:
     records, request = calls.records, calls.records["request"]
     posts = np.flatnonzero((kind == ALIAS) | ((kind >= kinds.SEND) & (kind <= kinds.COLLECTIVE)))
     waits = np.flatnonzero(kind == kinds.WAIT)
-    found = calls.latest(posts, request[posts], waits, request[waits])
+    found = latest(calls.rank_start, posts, request[posts], waits, request[waits])
     aliased = (found >= 0) & (kind[posts[found]] == ALIAS)
     request[waits[aliased]] = records["extra"][posts[found[aliased]]]
     records["kind"][kind == ALIAS] = kinds.LOCAL

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.jit import inline, routine
-from pdes.workload.program import ANY
+from pdes.workload.program import ANY, NOBODY
 from pdes.workload.traces.calls import (
+    ANY_OR_NOBODY,
     CANCEL,
     CANCELLED,
     COLLECTIVE,
@@ -25,7 +26,9 @@ from pdes.workload.traces.calls import (
     WAIT,
     WAIT_ALL,
     Calls,
+    latest,
 )
+from pdes.workload.traces.communicators import Communicators
 
 Integers = NDArray[np.int32]
 NEVER = -1  # in place of a waiter
@@ -39,7 +42,9 @@ def expand_persistent(calls: Calls, kinds: NDArray[np.uint8]) -> None:
     if not persistent.any() and START not in kinds:
         return
     uses = np.flatnonzero((kinds == START) | (kinds == WAIT))
-    found = calls.latest(posts, records["request"][posts], uses, records["request"][uses])
+    found = latest(
+        calls.rank_start, posts, records["request"][posts], uses, records["request"][uses]
+    )
     known = np.append(persistent, False)[found]
     is_start = kinds[uses] == START
     records["flags"][uses[known & ~is_start]] |= MAYBE_INACTIVE
@@ -63,6 +68,25 @@ def match_requests(calls: Calls) -> tuple[Integers, int]:
     chain = np.empty(len(calls.records), np.int32)
     lost = _match(calls.records, calls.rank_start, buckets[0], buckets[1], chain, waiter)
     return waiter, lost
+
+
+def settle_sources(calls: Calls, kinds: NDArray[np.uint8], comms: Communicators) -> None:
+    """Decide each ANY_OR_NOBODY, by whether the rank is sent more than its other receives take."""
+    peer, comm = calls.records["peer"], calls.records["comm"]
+    unsettled = np.flatnonzero((kinds == RECEIVE) & (peer == ANY_OR_NOBODY))
+    sends = np.flatnonzero((kinds == SEND) & (peer >= 0))
+    targets = comms.members.take(comms.start[comm[sends]] + peer[sends], mode="clip")
+    others = calls.rank_of(np.flatnonzero((kinds == RECEIVE) & (peer >= ANY)))
+    ranks = calls.rank_of(unsettled)
+    sent, taken, unsure = (
+        np.bincount(some, minlength=calls.ranks)[ranks] for some in (targets, others, ranks)
+    )
+    calls.refuse(
+        unsettled[(taken < sent) & (sent < taken + unsure)],
+        "the tracer wrote MPI_ANY_SOURCE and MPI_PROC_NULL alike, and this rank uses both; "
+        "record the program with `pdes record`",
+    )
+    peer[unsettled] = np.where(sent > taken, ANY, NOBODY)
 
 
 @routine
@@ -148,7 +172,7 @@ def _complete(post: np.void, wait: np.void) -> None:
         if wait["comm"] == UNKNOWN:
             post["kind"] = wait["kind"] = UNSEEN
     elif post["kind"] == RECEIVE:
-        post["peer"] = wait["peer"] if post["peer"] == ANY else post["peer"]
+        post["peer"] = wait["peer"] if post["peer"] in (ANY, ANY_OR_NOBODY) else post["peer"]
         post["tag"] = wait["tag"] if post["tag"] == ANY else post["tag"]
 
 

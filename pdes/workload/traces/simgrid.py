@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.workload.program import ANY, MAX_RANKS, NOBODY, PS_PER_SECOND, Collective
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import MAX_BYTES, Calls, Source, new_records, spread, starts_of
+from pdes.workload.traces.calls import MAX_BYTES, Calls, Part, Source, assemble, spread
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.tokens import Lines, read_bytes, tokenise
 from pdes.workload.traces.trace import Trace
@@ -85,6 +85,7 @@ class Reader:
         self.check_ranks()
         self.notices: list[str] = []
         self.data = np.zeros(0, np.int64)
+        self.has_unsettled_sources = False
         self.action = self.find_actions()
         self.batches = {
             name: Batch(name, lines[index].skip(2), index, rank[index])
@@ -141,34 +142,18 @@ class Reader:
         return is_old
 
     def calls(self) -> Calls:
-        parts = [(batch, ACTIONS[batch.name](self, batch)) for batch in self.batches.values()]
-        slots = np.ones(len(self.lines), np.int8)
-        for batch, records in parts:
-            slots[batch.index] = len(records)
-        slots[self.first_line[1:] - 1] += 1  # for the wait at each rank's end
-        first = starts_of(slots)
-        table = new_records(first[-1])
-        table["name"] = np.repeat(self.action, slots)
-        table["place"] = np.repeat(self.lines.number, slots)
-        for batch, records in parts:
-            for offset, fields in enumerate(records):
-                index = first[batch.index] + offset
-                for name, values in (
-                    {"flags": kinds.SAME_CALL, **fields} if offset else fields
-                ).items():
-                    table[name][index] = values
-        rank_start = first[self.first_line]
-        table["kind"][rank_start[1:] - 1] = kinds.WAIT_ALL
-        table["flags"][rank_start[1:] - 1] = kinds.SAME_CALL
-        files = [self.lines.files[file] for file in self.lines.file[self.first_line[:-1]].tolist()]
-        calls = Calls(table, rank_start, list(ACTIONS), Source(files, "line"), False, self.data)
-        calls.notices = self.notices
+        parts = [
+            Part(batch.index, fields, offset)
+            for batch in self.batches.values()
+            for offset, fields in enumerate(ACTIONS[batch.name](self, batch))
+        ]
         self.check_endings()
-        if self.has_undefined_sources:
-            settle_undefined_sources(calls)
+        records, first = assemble({"name": self.action, "place": self.lines.number}, parts)
+        files = [self.lines.files[file] for file in self.lines.file[self.first_line[:-1]].tolist()]
+        calls = Calls(records, first[self.first_line], list(ACTIONS), Source(files, "line"))
+        calls.timed, calls.data, calls.notices = False, self.data, self.notices
+        calls.has_unsettled_sources = self.has_unsettled_sources
         return calls
-
-    has_undefined_sources = False
 
     def check_endings(self) -> None:
         ended = np.zeros(self.ranks, bool)
@@ -203,15 +188,15 @@ class Reader:
         peer = batch.arguments.integers(at, "the peer", UNDEFINED_PEER)
         undefined = peer == UNDEFINED_PEER
         batch.arguments.refuse((peer < ANY) & ~undefined, "the peer is negative")
-        self.has_undefined_sources |= receives and bool(undefined.any())
-        return peer if receives else np.where(undefined, NOBODY, peer)
+        self.has_unsettled_sources |= receives and bool(undefined.any())
+        return np.where(undefined, kinds.ANY_OR_NOBODY if receives else NOBODY, peer)
 
     def tag(self, batch: Batch, at: int) -> Integers:
         tag = batch.arguments.integers(at, "the tag", ANY_TAG)
         return np.where(tag == ANY_TAG, ANY, tag)
 
     def request(self, batch: Batch, source: Any, target: Any, tag: Any) -> Integers:
-        """A wait names its request by source, target and tag; in the old syntax it is the newest."""
+        """A wait names its request by its ends and tag. In the old syntax it takes the newest."""
         if self.is_old:
             step = [{"isend": 1, "irecv": 1, "wait": -1}.get(name, 0) for name in ACTIONS]
             depth = np.cumsum(np.array(step)[self.action]) + len(self.action)
@@ -268,9 +253,8 @@ class Reader:
 
     def work(self, batch: Batch, at: int) -> list[Fields]:
         flops = np.rint(batch.arguments.numbers(at, "the number of flops", 0, MAX_FLOPS))
-        return [{"kind": np.where(flops > 0, kinds.WORK, kinds.LOCAL), "size": flops}] * int(
-            flops.any()
-        )
+        work = {"kind": np.where(flops > 0, kinds.WORK, kinds.LOCAL), "size": flops}
+        return [work] if flops.any() else []
 
     def sleep(self, batch: Batch) -> list[Fields]:
         seconds = self.expect(batch, 1, 1).numbers(0, "the time", 0, MAX_SECONDS)
@@ -286,7 +270,7 @@ class Reader:
             sizes = self.expect(batch, 1, 1).integers(0, "the size")
             cause = f"the job had more ranks than the {self.ranks:,} in these files"
             batch.arguments.refuse(sizes > self.ranks, cause)
-        return [{}]
+        return []
 
     def collective(self, variant: Collective, size: Any, **fields: Any) -> list[Fields]:
         return [{"kind": kinds.COLLECTIVE, "variant": variant, "size": size, **fields}]
@@ -358,7 +342,7 @@ ACTIONS: dict[str, Callable[[Reader, Batch], list[Fields]]] = {
     "sendrecv": Reader.send_receive,
     "wait": Reader.wait,
     "waitall": Reader.wait_all,
-    "compute": lambda reader, batch: reader.compute(batch) or [{}],
+    "compute": Reader.compute,
     "sleep": Reader.sleep,
     "barrier": Reader.barrier,
     "bcast": Reader.bcast,
@@ -373,20 +357,3 @@ ACTIONS: dict[str, Callable[[Reader, Batch], list[Fields]]] = {
     **dict.fromkeys(("init", "finalize", "test", "location"), Reader.nothing),
     **dict.fromkeys(("comm_size", "comm_split", "comm_dup"), Reader.nothing),
 }
-
-
-def settle_undefined_sources(calls: Calls) -> None:
-    """SimGrid writes any source and no source alike. The sends to a rank show which is meant."""
-    kind, peer = calls.records["kind"], calls.records["peer"]
-    targets = peer[(kind == kinds.SEND) & (peer >= 0) & (peer < calls.ranks)]
-    named = calls.rank_of(np.flatnonzero((kind == kinds.RECEIVE) & (peer >= ANY)))
-    undefined = np.flatnonzero((kind == kinds.RECEIVE) & (peer == UNDEFINED_PEER))
-    rank = calls.rank_of(undefined)
-    sent, taken, open_ = (
-        np.bincount(r, minlength=calls.ranks)[rank] for r in (targets, named, rank)
-    )
-    calls.refuse(
-        undefined[(taken < sent) & (sent < taken + open_)],
-        "SimGrid writes -333 for MPI_ANY_SOURCE and MPI_PROC_NULL alike, and this rank uses both",
-    )
-    peer[undefined] = np.where(sent > taken, ANY, NOBODY)

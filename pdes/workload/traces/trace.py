@@ -1,5 +1,6 @@
 """A trace that has been read: its program, and the facts about how it was recorded."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import inf, nan
@@ -57,6 +58,14 @@ class Locator:
 
     def __call__(self, rank: int, row: int) -> str:
         return self.source.describe(rank, int(self.places[row]))
+
+
+def describe_hosts(names: list[str]) -> tuple[str, int]:
+    """An origin's host and ranks per node, from the name of each rank's node."""
+    nodes = Counter(names)
+    name, ranks = nodes.most_common(1)[0] if names else ("", 0)
+    others = f" and others, {len(nodes):,} nodes in all" if len(nodes) > 1 else ""
+    return (name + others, ranks) if name else ("", 0)
 
 
 def trace_parameters(params: Mapping[str, Any] | None) -> dict[str, float]:

@@ -1,0 +1,305 @@
+"""What SST DUMPI's calls mean. `dumpi_binary` and `dumpi_text` decode its two forms for this."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.workload.program import ANY, NOBODY, WORLD, Collective
+from pdes.workload.traces import calls as kinds
+from pdes.workload.traces.calls import Calls, GroupOperation, Index, Part, Source, spread, starts_of
+from pdes.workload.traces.dumpi_decoded import NAMES, Decoded, Integers
+from pdes.workload.traces.dumpi_types import DataTypes
+from pdes.workload.traces.lowering import lower
+from pdes.workload.traces.names import kind_of_call, mode_of_send
+from pdes.workload.traces.trace import Trace, describe_hosts
+
+NULL_REQUEST, WORLD_HANDLE, SELF_HANDLE = 1, 2, 3
+GROUP_BYTES = 1 << 21  # files are decoded together up to this size, since there may be thousands
+KINDS = np.array([kind_of_call(name) for name in NAMES], np.uint8)
+
+
+def read_ranks(files: list[str], decode: Callable[[list[str]], Decoded], format: str) -> Trace:
+    reader = Reader(kinds.check_ranks(len(files), files[0]))
+    tables, counts, hosts = [], [], []
+    for group in _groups(files):
+        decoded = decode(group)
+        records, first = reader.translate(decoded)
+        tables.append(records)
+        hosts += decoded.hosts
+        counts.append(np.diff(first[decoded.rank_start]))
+    source = Source(files, decoded.source.unit)
+    calls = Calls(kinds.join_records(tables), starts_of(np.concatenate(counts)), NAMES, source)
+    calls.data = np.concatenate(reader.data)
+    reader.finish(calls)
+    return lower(calls, format, *describe_hosts(hosts))
+
+
+def _groups(files: list[str]) -> Iterator[list[str]]:
+    group, size = [], 0
+    for file in files:
+        group.append(file)
+        size += os.path.getsize(file)
+        if size >= GROUP_BYTES or file is files[-1]:
+            yield group
+            group, size = [], 0
+
+
+class Reader:
+    """Each handler in HANDLERS turns the calls of one label into parts."""
+
+    calls: Decoded
+    types: DataTypes
+
+    def __init__(self, ranks: int) -> None:
+        self.ranks = ranks
+        self.data: list[Integers] = [np.zeros(0, np.int64)]
+        self.data_length = 0
+        self.ignored: Counter[str] = Counter()
+        self.null_is_minus_one = False
+
+    def translate(self, calls: Decoded) -> tuple[NDArray[np.void], Index]:
+        labels = calls.label.astype(np.int16)
+        order, starts = np.argsort(labels, kind="stable"), starts_of(np.bincount(labels))
+        present = np.flatnonzero(np.diff(starts))
+        batches = {NAMES[at][4:]: order[starts[at] : starts[at + 1]] for at in present}
+        self.calls, self.types = calls, DataTypes(calls, batches)
+        self.ignored += calls.ignored
+        if not calls.ignored:
+            finalized = np.diff(np.searchsorted(batches.get("Finalize", []), calls.rank_start))
+            cause = "the rank's calls end here, before MPI_Finalize, so the trace is cut short"
+            calls.refuse(calls.rank_start[1:][finalized == 0] - 1, cause)
+        parts = [
+            part
+            for name, index in batches.items()
+            for pattern, handler in HANDLERS.items()
+            if re.fullmatch(pattern, name)
+            for part in handler(self, name, index)
+        ]
+        common = {"kind": KINDS[labels], "name": labels, "place": calls.place}
+        return kinds.assemble(
+            common | {"enter_ns": calls.enter_ns, "exit_ns": calls.exit_ns}, parts
+        )
+
+    def finish(self, calls: Calls) -> None:
+        if self.null_is_minus_one:
+            receives = (calls.records["kind"] == kinds.RECEIVE) & (calls.records["peer"] == ANY)
+            calls.records["peer"][receives] = kinds.ANY_OR_NOBODY
+            calls.has_unsettled_sources = True
+        if self.ignored:
+            listed = ", ".join(f"{count:,} {name}" for name, count in self.ignored.most_common(5))
+            share = self.ignored.total() / (self.ignored.total() + len(calls.records))
+            calls.notices.append(
+                f"Recording was switched off for {self.ignored.total():,} calls, about {share:.0%} "
+                f"of all, which are not replayed. The commonest were {listed}."
+            )
+
+    def comm(self, index: Index, name: str = "comm") -> Integers:
+        handle = self.calls.get(index, name)
+        return np.where(
+            handle == WORLD_HANDLE, WORLD, np.where(handle == SELF_HANDLE, kinds.SELF, handle)
+        )
+
+    def size(self, index: Index, count: str, datatype: str) -> Integers:
+        counts = self.calls.get(index, count)
+        self.calls.refuse(index[counts < 0], f"its {count} is negative")
+        return self.types.bytes_in(index, counts, self.calls.get(index, datatype))
+
+    def add_lists(self, lengths: Integers, items: Integers) -> Integers:
+        """Store lists, and say where each is."""
+        starts = starts_of(lengths)[:-1]
+        self.data.append(np.insert(items, starts, lengths))
+        first, self.data_length = self.data_length, self.data_length + len(self.data[-1])
+        return first + starts + np.arange(len(starts))
+
+    def posting(self, name: str, index: Index) -> dict[str, Any]:
+        fields: dict[str, Any] = {"comm": self.comm(index), "flags": mode_of_send(f"MPI_{name}")}
+        if name.startswith("I") or name.endswith("_init"):
+            fields["request"] = self.calls.get(index, "request")
+            fields["flags"] |= kinds.PERSISTENT * name.endswith("_init")
+        return fields
+
+    def send(self, name: str, index: Index) -> Iterator[Part]:
+        paired = name.startswith("Sendrecv")
+        peer = self.calls.get(index, "dest")
+        self.null_is_minus_one |= bool((peer == -1).any())  # as MPICH's is
+        amount = ("sendcount", "sendtype") if name == "Sendrecv" else ("count", "datatype")
+        fields = {
+            "kind": kinds.SEND,
+            "peer": np.where(peer == -1, NOBODY, peer),
+            "tag": self.calls.get(index, "sendtag" if paired else "tag"),
+            "size": self.size(index, *amount),
+        }
+        yield Part(index, fields | self.posting(name, index), int(paired))
+
+    def receive(self, name: str, index: Index) -> Iterator[Part]:
+        peer = self.calls.get(index, "source")
+        tag = self.calls.get(index, "recvtag" if name.startswith("Sendrecv") else "tag")
+        if name not in ("Irecv", "Recv_init"):
+            known, source, matched_tag = self.calls.status(index, "status", 0)
+            peer = np.where(known & (peer == ANY), np.where(source < 0, NOBODY, source), peer)
+            tag = np.where(known & (tag == ANY), matched_tag, tag)
+        fields = {"kind": kinds.RECEIVE, "peer": peer, "tag": tag}
+        yield Part(index, fields | self.posting(name, index))
+
+    def complete(self, name: str, index: Index) -> Iterator[Part]:
+        """Waits and tests. Where nothing completed, the call stays a POLL."""
+        calls = self.calls
+        if name.startswith("Test") and not name.endswith("some"):
+            index = index[calls.get(index, "flag") != 0]
+        number: Any = 0
+        if name in ("Wait", "Test"):
+            request = calls.get(index, "request")
+        else:
+            lengths, request = calls.items(index, "requests")
+            if name.endswith("all"):
+                owner, number = spread(lengths)
+            else:
+                owner, number, chosen = self.choices(name, index)
+                calls.refuse(index[owner[chosen >= lengths[owner]]], "its index is past its list")
+                request = request[starts_of(lengths)[owner] + chosen]
+            index = index[owner]
+        several = name.endswith(("all", "some"))
+        known, source, tag = calls.status(index, "statuses" if several else "status", number)
+        fields = {
+            "kind": kinds.WAIT,
+            "request": np.where(request == NULL_REQUEST, kinds.NO_REQUEST, request),
+        }
+        if known.any():
+            peer = np.where(source < 0, NOBODY, source)
+            fields |= {"flags": known * kinds.MATCHED, "peer": peer, "tag": tag}
+        yield Part(index, fields, number)
+
+    def choices(self, name: str, index: Index) -> tuple[Index, Index, Index]:
+        """For each request that completed: its call, its number, and its place in the list."""
+        if name.endswith("any"):
+            chosen = self.calls.get(index, "index")
+            owner = np.flatnonzero(chosen >= 0)
+            return owner, np.zeros_like(owner), chosen[owner]
+        counts = self.calls.get(index, "outcount")
+        some = np.flatnonzero(counts > 0)
+        lengths, chosen = self.calls.items(index[some], "indices")
+        owner, number = spread(lengths)
+        done = (number < counts[some[owner]]) & (chosen >= 0)
+        return some[owner[done]], number[done], chosen[done]
+
+    def act_on_request(self, name: str, index: Index) -> Iterator[Part]:
+        if name == "Startall":
+            lengths, request = self.calls.items(index, "requests")
+            owner, number = spread(lengths)
+            yield Part(index[owner], {"kind": kinds.START, "request": request}, number)
+        else:
+            kind = {"Start": kinds.START, "Cancel": kinds.CANCEL, "Request_free": kinds.FREE}[name]
+            yield Part(index, {"kind": kind, "request": self.calls.get(index, "request")})
+
+    def collective(self, name: str, index: Index) -> Iterator[Part]:
+        variant = {"Exscan": "Scan", "Alltoallv": name, "Alltoallw": "Alltoallv"}.get(name)
+        fields: dict[str, Any] = {"kind": kinds.COLLECTIVE, "comm": self.comm(index)}
+        fields["variant"] = Collective[(variant or name.removesuffix("v")).upper()]
+        if name.startswith(("Bcast", "Gather", "Scatter")) or name == "Reduce":
+            fields["peer"] = self.calls.get(index, "root")
+        if name.startswith(("Gather", "Scatter")):
+            # The root's own block goes nowhere, and under MPI_IN_PLACE its size is junk.
+            side = "send" if name.startswith("Gather") else "recv"
+            others = self.calls.get(index, "commrank") != fields["peer"]
+            fields["size"] = np.full(len(index), 0 if name.endswith("v") else kinds.UNKNOWN)
+            fields["size"][others] = self.size(index[others], f"{side}count", f"{side}type")
+            fields["flags"] = kinds.VARIED * name.endswith("v")
+        elif name in LISTED_SIZES:
+            fields["extra"] = self.listed_sizes(index, *LISTED_SIZES[name])
+            fields["flags"] = 0 if name.startswith("Alltoall") else kinds.VARIED | kinds.LISTED
+        elif name in ("Allgather", "Alltoall"):
+            fields["size"] = self.size(index, "recvcount", "recvtype")
+        elif name != "Barrier":
+            fields["size"] = self.size(index, "count", "datatype")
+        yield Part(index, fields)
+
+    def listed_sizes(self, index: Index, counts_name: str, type_name: str) -> Integers:
+        lengths, counts = self.calls.items(index, counts_name)
+        if type_name.endswith("s"):
+            type_lengths, datatypes = self.calls.items(index, type_name)
+            self.calls.refuse(index[type_lengths != lengths], "its lists differ in length")
+        else:
+            datatypes = np.repeat(self.calls.get(index, type_name), lengths)
+        return self.add_lists(
+            lengths, self.types.bytes_in(np.repeat(index, lengths), counts, datatypes)
+        )
+
+    def make_communicator(self, name: str, index: Index) -> Iterator[Part]:
+        get = self.calls.get
+        fields: dict[str, Any] = {"kind": kinds.SPLIT, "comm": self.comm(index, "oldcomm")}
+        if name == "Comm_split":
+            fields |= {"tag": get(index, "color"), "peer": get(index, "key")}
+        elif name == "Comm_create":
+            fields |= {"kind": kinds.CREATE, "request": get(index, "group")}
+        elif name == "Graph_create":  # it takes the first ranks, as a grid does
+            fields |= {
+                "kind": kinds.CART,
+                "extra": self.add_lists(np.ones_like(index), get(index, "nodes")),
+            }
+        elif name != "Comm_dup":
+            kind, listed = (
+                (kinds.CART, "dims") if name == "Cart_create" else (kinds.CART_SUB, "remain_dims")
+            )
+            fields |= {"kind": kind, "extra": self.add_lists(*self.calls.items(index, listed))}
+        yield Part(index, fields | {"size": get(index, "newcomm")})
+
+    def forget_communicator(self, name: str, index: Index) -> Iterator[Part]:
+        handle = self.calls.get(
+            index, "comm" if name.endswith(("free", "disconnect")) else "newcomm"
+        )
+        yield Part(index, {"kind": kinds.FORGET, "size": handle})
+
+    def make_group(self, name: str, index: Index) -> Iterator[Part]:
+        get, operation = self.calls.get, GROUP_OPERATIONS[name]
+        if operation == GroupOperation.OF_COMM:
+            fields = {"comm": self.comm(index), "size": get(index, "group")}
+        elif operation >= GroupOperation.UNION:
+            fields = {"request": get(index, "group1"), "extra": get(index, "group2")}
+        else:
+            listed = self.calls.items(index, "ranges" if "range" in name else "ranks")
+            fields = {"request": get(index, "group"), "extra": self.add_lists(*listed)}
+        if "size" not in fields:
+            fields["size"] = get(index, "newgroup")
+        yield Part(index, {"kind": kinds.GROUP, "variant": operation, **fields})
+
+    def check_size(self, name: str, index: Index) -> Iterator[Part]:
+        sizes = self.calls.get(index, "size")
+        for at in np.flatnonzero((self.comm(index) == WORLD) & (sizes != self.ranks))[:1]:
+            cause = f"the job had {sizes[at]:,} ranks, but there are files for {self.ranks:,}"
+            self.calls.refuse(index[at:], cause)
+        yield from ()
+
+
+LISTED_SIZES = {
+    "Allgatherv": ("recvcounts", "recvtype"),
+    "Reduce_scatter": ("recvcounts", "datatype"),
+    "Alltoallv": ("sendcounts", "sendtype"),
+    "Alltoallw": ("sendcounts", "sendtypes"),
+}
+GROUP_OPERATIONS = {
+    "Comm_group": GroupOperation.OF_COMM,
+    "Group_incl": GroupOperation.INCLUDE,
+    "Group_excl": GroupOperation.EXCLUDE,
+    "Group_range_incl": GroupOperation.INCLUDE_RANGES,
+    "Group_range_excl": GroupOperation.EXCLUDE_RANGES,
+    "Group_union": GroupOperation.UNION,
+    "Group_intersection": GroupOperation.INTERSECTION,
+    "Group_difference": GroupOperation.DIFFERENCE,
+}
+HANDLERS: dict[str, Callable[[Reader, str, Index], Iterator[Part]]] = {
+    "(S|Is|(I[bsr]|[BSR])s)end(_init|recv(_replace)?)?": Reader.send,
+    "Recv(_init)?|Irecv|Sendrecv(_replace)?": Reader.receive,
+    "(Wait|Test)(any|all|some)?": Reader.complete,
+    "Start(all)?|Cancel|Request_free": Reader.act_on_request,
+    "Barrier|Bcast|Reduce(_scatter)?|Allreduce|Scan|Exscan": Reader.collective,
+    "(Gather|Scatter|Allgather|Alltoall)[vw]?": Reader.collective,
+    "Comm_(split|dup|create)|Cart_(create|sub)|Graph_create": Reader.make_communicator,
+    "Comm_(free|disconnect|accept|connect)|Intercomm_(create|merge)": Reader.forget_communicator,
+    "|".join(GROUP_OPERATIONS): Reader.make_group,
+    "Comm_size": Reader.check_size,
+}

@@ -1,0 +1,128 @@
+"""Decodes what dumpi2ascii prints: a line on entering a call, one an argument, one on returning."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import InputError
+from pdes.workload.traces.calls import Index, Source
+from pdes.workload.traces.dumpi import read_ranks
+from pdes.workload.traces.dumpi_decoded import NAMES, Decoded, Integers, rank_files
+from pdes.workload.traces.tokens import (
+    LARGEST_INT32,
+    WORD,
+    Lines,
+    read_bytes,
+    tokenise,
+    word_numbers,
+)
+from pdes.workload.traces.trace import Trace
+
+# With the point among them, a time is two whole numbers and loses no digits.
+PUNCTUATION = b"=,.[]{}()"
+ENTERING, RETURNING = 1, 2
+TIME_AT = 4  # NAME entering at walltime SECONDS NANOSECONDS
+STATUS_TOKENS = 10  # bytes B cancelled C source S tag T error E
+
+
+@dataclass
+class Text(Decoded):
+    arguments: Lines = field(kw_only=True)  # each from its name on
+    owner: Index = field(kw_only=True)  # their calls
+    name: Index = field(kw_only=True)  # their names, as word numbers
+
+    def __post_init__(self) -> None:
+        self.lines_by_name: dict[str, Index] = {}
+
+    def line_of(self, index: Index, name: str) -> Index:
+        if name not in self.lines_by_name:
+            spellings = [at for at, word in enumerate(self.arguments.words) if word.lower() == name]
+            lines = np.flatnonzero(np.isin(self.name, spellings, kind="sort"))
+            self.lines_by_name[name] = np.full(len(self.label), -1)
+            self.lines_by_name[name][self.owner[lines]] = lines
+        lines = self.lines_by_name[name][index]
+        self.refuse(index[lines < 0], f"its argument {name} is missing")
+        return lines
+
+    def position(self, index: Index, name: str) -> Index:
+        return self.arguments.start[self.line_of(index, name)] + 1
+
+    def at(self, index: Index, positions: Index, name: str) -> Integers:
+        values = self.values.take(positions, mode="clip")
+        self.refuse(index[np.abs(values) > LARGEST_INT32 + 1], f"its {name} is not a proper number")
+        return values.astype(np.int64)
+
+    def status(
+        self, index: Index, name: str, number: Any
+    ) -> tuple[NDArray[np.bool_], Index, Index]:
+        lines = self.arguments[self.line_of(index, name)]
+        first = 1 + (name == "statuses") + number * STATUS_TOKENS
+        cancelled, source, tag = (lines.column(first + at) for at in (3, 5, 7))
+        known = (cancelled == 0) & (np.maximum(np.abs(source), np.abs(tag)) <= LARGEST_INT32)
+        return known, np.where(known, source, 0).astype(int), np.where(known, tag, 0).astype(int)
+
+
+def read(files: list[str]) -> Trace:
+    return read_ranks(rank_files(files), decode, "dumpi text")
+
+
+def decode(files: list[str]) -> Text:
+    texts = [read_bytes(file) for file in files]
+    lines = tokenise(files, texts, blanks=PUNCTUATION, comment=b"")
+    second = lines.column(1)
+    role = lines.meanings(second, {"entering": ENTERING, "returning": RETURNING}, 0)
+    bounds = np.flatnonzero(role)
+    in_turn = role[bounds] == np.tile((ENTERING, RETURNING), len(bounds) // 2 + 1)[: len(bounds)]
+    lines[bounds].refuse(~in_turn, "a line that enters or leaves a call is missing before this one")
+    lines[bounds[len(bounds) // 2 * 2 :]].refuse(
+        np.array([len(bounds) % 2], bool), "the call never returns"
+    )
+    entries, exits = lines[bounds[::2]], lines[bounds[1::2]]
+    entries.refuse(
+        (entries.file != exits.file) | (entries.column(0) != exits.column(0)),
+        "the call never returns",
+    )
+    rank_start = np.searchsorted(entries.file, np.arange(len(files) + 1))
+    for empty in np.flatnonzero(np.diff(rank_start) == 0)[:1]:
+        raise InputError(f"{files[empty]}: the file holds no calls")
+
+    label = lines.meanings(entries.column(0), {name.lower(): at for at, name in enumerate(NAMES)})
+    entries.refuse(label < 0, lambda at: f"{entries.spell(entries.column(0)[at])} cannot be read")
+    inside = np.flatnonzero((role == 0) & (second <= WORD))
+    owner = np.cumsum(role == ENTERING)[inside] - 1
+    inside, owner = inside[owner >= 0], owner[owner >= 0]
+    calls = Text(
+        Source(files, "line"),
+        rank_start,
+        label,
+        entries.number,
+        enter_ns=time_ns(entries),
+        exit_ns=time_ns(exits),
+        values=lines.tokens,
+        type_sizes=[],
+        arguments=lines[inside].skip(1),
+        owner=owner,
+        name=word_numbers(second[inside]).astype(np.int32),
+    )
+    for text in texts:
+        read_extras(text, calls)
+    return calls
+
+
+def time_ns(lines: Lines) -> Integers:
+    seconds = lines.integers(TIME_AT, "the time", 0, 9e9)
+    return seconds * 10**9 + lines.integers(TIME_AT + 1, "the time's fraction", 0, 10**9)
+
+
+def read_extras(text: bytes, calls: Text) -> None:
+    """What the options -H, -X and -F print before and after the calls."""
+    head, tail = text[: text.find(b" entering at")], text[text.rfind(b" returning at") :]
+    calls.hosts += [host.decode(errors="replace") for host in re.findall(rb"hostname=(\S+)", head)]
+    sizes = re.findall(rb"Datatype \d+ .* has size (\d{1,9})", tail)
+    calls.type_sizes.append(np.array([int(size) for size in sizes], np.int64))
+    counts = re.findall(rb"(MPI_[A-Z][a-z]\w*) called \d+ times and ignored ([1-9]\d{0,17})", tail)
+    calls.ignored += Counter({name.decode(): int(count) for name, count in counts})

@@ -1,0 +1,204 @@
+"""Reads GOAL schedules: for each rank, a graph of sends, receives and computation."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import InputError
+from pdes.jit import inline, routine
+from pdes.workload.program import ANY, COMPUTE, RECEIVE, SEND, Program
+from pdes.workload.traces.calls import MAX_BYTES, MAX_GAP_NS, Source, check_ranks
+from pdes.workload.traces.goal_lanes import EDGE, NODE, NONE, Graph, lay_out_lanes
+from pdes.workload.traces.tokens import LARGEST_INT32, WORD, Lines, Tokens, read_bytes, tokenise
+from pdes.workload.traces.trace import Locator, Origin, Trace
+
+C_COMMENT = re.compile(rb"//[^\r\n]*|/\*.*?(?:\*/|$)", re.DOTALL)
+KEYWORDS = ("rank", "{", "}", ":", "send", "recv", "calc", "requires", "irequires")
+KEYWORDS += ("b", "to", "from", "tag", "cpu", "nic")  # type: ignore[assignment]
+RANK, OPEN, CLOSE, COLON, SENDS, RECEIVES, CALC, REQUIRES, IREQUIRES = range(9)
+BYTES, TO, FROM, TAG, CPU, NIC, LABEL, NUMBER = range(9, 17)
+LARGEST_TAG, LARGEST_UNIT = 2**32 - 1, 255
+
+FINE, NO_BLOCK, BAD_RANK, NO_STATEMENT, BAD_OPERATION, BAD_PEER, BAD_OPTION = range(7)
+LABEL_AGAIN, NO_LABEL = 7, 8
+FAULTS = {
+    NO_BLOCK: "expected `rank N {{`, not {found}",
+    BAD_RANK: "this rank has a block already, or is not below num_ranks",
+    NO_STATEMENT: "expected send, recv, calc, a dependency or `}}`, not {found}",
+    BAD_OPERATION: "write `calc 500`, `send 8b to 1` or `recv 8b from 0`, with whole numbers",
+    BAD_PEER: "the peer, {found}, is not a rank",
+    BAD_OPTION: "{found} is out of range: a tag has 32 bits, and a cpu or a nic 8",
+    LABEL_AGAIN: "the label {found} is used twice in this rank",
+    NO_LABEL: "no earlier operation of this rank has the label {found}",
+}
+
+
+class Parser(NamedTuple):
+    tokens: Tokens
+    line_start: NDArray[np.integer]
+    line_number: NDArray[np.integer]
+    keyword: NDArray[np.int8]  # by word
+    node_of: NDArray[np.int32]  # by word
+    counts: NDArray[np.int64]  # nodes, edges, and the token reached
+
+
+def read(files: list[str]) -> Trace:
+    text = read_bytes(files[0])
+    if b"/" in text:
+        text = C_COMMENT.sub(lambda comment: re.sub(rb"[^\r\n]+", b" ", comment[0]), text)
+    graph = parse(tokenise(files, [text], symbols=b"{}:"))
+    del text
+    nodes, ranks, source = graph.nodes, len(graph.blocks), Source(files, "line")
+    if not len(nodes):
+        raise InputError(f"{files[0]}: the schedule holds no compute and no communication")
+    if nodes["tag"].max() > LARGEST_INT32:
+        nodes["tag"] = np.unique(np.append(nodes["tag"], ANY), return_inverse=True)[1][:-1] + ANY
+    rows, first_row, places = lay_out_lanes(graph, source)
+    program = Program(rows, first_row, np.array([0, ranks]), np.arange(ranks, dtype=np.int32))
+    program.locate = Locator(source, places)
+    program.notices.append("The times of `calc` are the schedule's own, not this machine's.")
+    if named := np.count_nonzero(nodes["nic"]):
+        program.notices.append(
+            f"{named:,} operations name a `nic`, which was not followed: each rank's messages take "
+            "the NIC and links that the machine gives it."
+        )
+    counts = np.bincount(nodes["op"], minlength=RECEIVE + 1)
+    names = {"calc": COMPUTE, "send": SEND, "recv": RECEIVE}
+    calls = {name: int(counts[op]) for name, op in names.items() if counts[op]}
+    return Trace(program, Origin("goal", calls=calls))
+
+
+def parse(lines: Lines) -> Graph:
+    ranks = int(lines[:1].integers(1, "num_ranks", 0, 2**52)[0])
+    check_ranks(ranks, f"{lines.files[0]}, line {lines.number[0]}")
+    # An operation has two tokens or more, and an edge three. Untouched pages cost no memory.
+    most = len(lines.tokens) // 2
+    graph = Graph(np.zeros(most, NODE), np.empty(most, EDGE), np.full((ranks, 2), NONE, np.int32))
+    codes = {word: code for code, word in enumerate(KEYWORDS)}
+    keyword = np.array(
+        [NUMBER, *(codes.get(word.lower(), LABEL) for word in lines.words[1:])], np.int8
+    )
+    node_of, counts = np.full(len(keyword), NONE, np.int32), np.zeros(3, np.int64)
+    fault = _parse(Parser(lines.tokens, lines.start, lines.number, keyword, node_of, counts), graph)
+    if fault:
+        at = min(counts[2], len(lines.tokens) - 1)
+        word = lines.spell(lines.tokens[at])
+        cause = FAULTS[fault].format(found=repr(word) if word else "the end of the file")
+        raise lines.error(int(np.searchsorted(lines.start, at, side="right")) - 1, cause)
+    for rank in np.flatnonzero(graph.blocks[:, 0] == NONE)[:1]:
+        cause = f"the file ends with no block for rank {rank}; an idle rank needs an empty one"
+        raise lines.error(len(lines) - 1, cause)
+    return Graph(graph.nodes[: counts[0]], graph.edges[: counts[1]], graph.blocks)
+
+
+@routine
+def _parse(parser: Parser, graph: Graph) -> int:
+    counts, line = parser.counts, 0
+    counts[2] = 2
+    while counts[2] < len(parser.tokens) - 1:
+        if _kind(parser, 0) != RANK or _kind(parser, 2) != OPEN:
+            return NO_BLOCK
+        rank = _whole(parser, 1, len(graph.blocks) - 1)
+        if rank < 0 or graph.blocks[rank, 0] != NONE:
+            return BAD_RANK
+        first = graph.blocks[rank, 0] = counts[0]
+        counts[2] += 3
+        while _kind(parser, 0) != CLOSE:
+            if REQUIRES <= _kind(parser, 1) <= IREQUIRES:
+                fault = _edge(parser, graph, first)
+            else:
+                while (
+                    line + 1 < len(parser.line_start) and parser.line_start[line + 1] <= counts[2]
+                ):
+                    line += 1
+                graph.nodes[counts[0]]["line"] = parser.line_number[line]
+                fault = _operation(parser, graph, first)
+            if fault:
+                return fault
+        graph.blocks[rank, 1] = counts[0]
+        counts[2] += 1
+    return FINE
+
+
+@inline
+def _token(parser: Parser, ahead: int) -> float:
+    return parser.tokens[min(parser.counts[2] + ahead, len(parser.tokens) - 1)]
+
+
+@inline
+def _word(parser: Parser, ahead: int) -> int:
+    """Numbers count as the empty word."""
+    return int(max(WORD - _token(parser, ahead), 0.0))
+
+
+@inline
+def _kind(parser: Parser, ahead: int) -> int:
+    return parser.keyword[_word(parser, ahead)]
+
+
+@inline
+def _whole(parser: Parser, ahead: int, largest: int) -> int:
+    """A number from ANY up, or else less than that."""
+    token = _token(parser, ahead)
+    return int(token) if ANY <= token <= largest and token == int(token) else ANY - 1
+
+
+@inline
+def _edge(parser: Parser, graph: Graph, first: int) -> int:
+    edge = graph.edges[parser.counts[1]]
+    edge["later"], edge["earlier"] = (
+        parser.node_of[_word(parser, 0)],
+        parser.node_of[_word(parser, 2)],
+    )
+    if min(edge["later"], edge["earlier"]) < first:
+        parser.counts[2] += 2 * (edge["later"] >= first)
+        return NO_LABEL
+    edge["on_start"] = _kind(parser, 1) == IREQUIRES
+    parser.counts[1] += 1
+    parser.counts[2] += 3
+    return FINE
+
+
+@inline
+def _operation(parser: Parser, graph: Graph, first: int) -> int:
+    counts = parser.counts
+    if _kind(parser, 1) == COLON and _word(parser, 0):
+        if parser.node_of[_word(parser, 0)] >= first:
+            return LABEL_AGAIN
+        parser.node_of[_word(parser, 0)] = counts[0]
+        counts[2] += 2
+    node, kind = graph.nodes[counts[0]], _kind(parser, 0)
+    if not SENDS <= kind <= CALC:
+        return NO_STATEMENT
+    node["size"] = _whole(parser, 1, MAX_GAP_NS if kind == CALC else MAX_BYTES)
+    well_formed = _kind(parser, 2) == BYTES and _kind(parser, 3) == (TO if kind == SENDS else FROM)
+    if node["size"] < 0 or not (kind == CALC or well_formed):
+        return BAD_OPERATION
+    lowest = ANY if kind == RECEIVES else 0
+    if kind == CALC:
+        node["op"], node["size"] = COMPUTE, node["size"] * 1000
+        counts[2] += 2
+    else:
+        counts[2] += 4
+        node["op"] = SEND if kind == SENDS else RECEIVE
+        node["peer"] = _whole(parser, 0, len(graph.blocks) - 1)
+        if node["peer"] < lowest:
+            return BAD_PEER
+        counts[2] += 1
+    while TAG <= _kind(parser, 0) <= NIC and _kind(parser, 1) == NUMBER:
+        option = _kind(parser, 0)
+        counts[2] += 1
+        value = _whole(parser, 0, LARGEST_TAG if option == TAG else LARGEST_UNIT)
+        if value < (lowest if option == TAG else 0):
+            return BAD_OPTION
+        if option == TAG:
+            node["tag"] = value
+        elif option == CPU:
+            node["cpu"] = value
+        else:
+            node["nic"] = value
+        counts[2] += 1
+    counts[0] += 1
+    return FINE

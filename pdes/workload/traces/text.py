@@ -1,0 +1,214 @@
+"""Reads the plain text form that people write by hand. docs/traces.md describes it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.errors import InputError
+from pdes.machine.messages import nearest
+from pdes.machine.units import DECIMAL, SIZE, TIME
+from pdes.workload.program import ANY, PS_PER_SECOND, SYNCHRONOUS, WORLD, Collective
+from pdes.workload.traces import calls as kinds
+from pdes.workload.traces.calls import Calls, Index, Part, Source, spread, starts_of
+from pdes.workload.traces.lowering import lower
+from pdes.workload.traces.tokens import (
+    ABSENT,
+    LARGEST_INT32,
+    WORD,
+    Lines,
+    Tokens,
+    read_bytes,
+    tokenise,
+    word_numbers,
+)
+from pdes.workload.traces.trace import Trace
+
+VERSION = 1
+MAX_CALLS = 100_000_000  # once blocks are copied to all their ranks
+MAX_AMOUNT = 4e18
+
+SIZE_UNITS = {unit: float(scale) for unit, scale in SIZE.units.items()}
+TIME_UNITS = {unit: float(scale * PS_PER_SECOND) for unit, scale in TIME.units.items()}
+TIME_UNITS |= dict.fromkeys(("\u00b5s", "\u03bcs"), TIME_UNITS["us"])
+FLOP_UNITS = {
+    f"{p.lower()}flop{s}": float(scale) for p, scale in DECIMAL.items() for s in ("", "s")
+}
+
+COLLECTIVES = [kind.name.lower() for kind in Collective if kind != Collective.ALLTOALLV]
+ROOTED = ("bcast", "reduce", "gather", "scatter")
+# Each statement, and the options that may follow it as `name value`
+OPTIONS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("pdes", "ranks", "comm", "rank", "compute", "wait", "waitall"), ()),
+    **dict.fromkeys(("send", "ssend"), ("to", "tag", "comm", "request")),
+    "recv": ("from", "tag", "comm", "request"),
+    **{name: ("root",) * (name in ROOTED) + ("comm", "request") for name in COLLECTIVES},
+}
+STATEMENTS = list(OPTIONS)
+PDES, RANKS, COMM, RANK = range(4)
+KEYS = {key: code for code, key in enumerate(("to", "from", "tag", "comm", "request", "root"))}
+
+
+def read(files: list[str]) -> Trace:
+    lines = tokenise(files, [read_bytes(files[0])], blanks=b"=:")
+    return lower(Reader(lines).calls(), "text")
+
+
+class Reader:
+    def __init__(self, lines: Lines) -> None:
+        first = lines.column(0)
+        code = lines.meanings(first, {name: at for at, name in enumerate(STATEMENTS)})
+        for line in np.flatnonzero(code < 0)[:1]:
+            word = lines.spell(first[line])
+            raise lines.error(line, f"{word!r} is not a statement.{nearest(word, STATEMENTS)}")
+        if lines[:1].column(2)[0] != VERSION:
+            raise lines.error(0, f"this pdes reads traces that start `pdes trace {VERSION}`")
+        if len(lines) < 2 or code[1] != RANKS or lines.count[1] != 2:
+            raise lines.error(min(len(lines) - 1, 1), "after the first line comes `ranks N`")
+        lines[2:].refuse(code[2:] <= RANKS, "this statement belongs at the top of the file, once")
+        count = lines[1:2].integers(1, "the number of ranks", 0, 2**52)[0]
+        self.ranks = kinds.check_ranks(count, f"{lines.files[0]}, line {lines.number[1]}")
+        self.communicators = self.declare(lines[code == COMM])
+        self.blocks, self.block = lines[code == RANK], np.cumsum(code == RANK)[code > RANK] - 1
+        self.lines, self.code = lines[code > RANK], code[code > RANK]
+        self.lines.refuse(self.block < 0, "write `rank N` or `rank A to B` before the first call")
+        if not len(self.lines):
+            raise InputError(f"{lines.files[0]}: the trace holds no compute and no communication")
+
+    def declare(self, lines: Lines) -> dict[int, Index]:
+        """Read each `comm NAME RANK...`. Its handle is the number of its name."""
+        names = word_numbers(lines.column(1))
+        lines.refuse((names <= 0) | (lines.count < 3), "write `comm NAME RANK RANK ...`")
+        owner, at = spread(lines.count - 2)
+        ranks = lines[owner].integers(at + 2, "a member", 0, self.ranks - 1)
+        declared: dict[int, Index] = {}
+        for line, members in zip(
+            range(len(lines)), np.split(ranks, np.cumsum(lines.count - 2)), strict=False
+        ):
+            if names[line] in declared or len(set(members.tolist())) < len(members):
+                raise lines.error(line, "the communicator's name, or a member, comes twice")
+            declared[int(names[line])] = members
+        return declared
+
+    def calls(self) -> Calls:
+        parts = [
+            part
+            for code in np.flatnonzero(np.bincount(self.code))
+            for part in self.translate(STATEMENTS[code], np.flatnonzero(self.code == code))
+        ]
+        block_start = np.searchsorted(self.block, np.arange(len(self.blocks) + 1))
+        records, first = kinds.assemble({"name": self.code, "place": self.lines.number}, parts)
+        records, rank_start = self.copy_to_ranks(records, first[block_start])
+        source = Source(self.lines.files, "line")
+        calls = Calls(
+            records, rank_start, STATEMENTS, source, False, communicators=self.communicators
+        )
+        self.check_names(calls)
+        return calls
+
+    def copy_to_ranks(
+        self, records: NDArray[np.void], starts: Index
+    ) -> tuple[NDArray[np.void], Index]:
+        blocks, top = self.blocks, self.ranks - 1
+        is_range = (blocks.count == 4) & blocks.meanings(blocks.column(2), {"to": True}, False)
+        blocks.refuse((blocks.count != 2) & ~is_range, "write `rank N` or `rank A to B`")
+        low = blocks.integers(1, "the rank", 0, top)
+        widths = blocks.integers(3, "the last rank", 0, top, default=low) - low + 1
+        blocks.refuse(widths < 1, "the last rank comes before the first")
+        lengths = np.diff(starts)
+        too_many = np.cumsum(widths * (lengths + 1.0)) > MAX_CALLS
+        blocks.refuse(too_many, f"the trace passes the limit of {MAX_CALLS:,} calls; write an app")
+        block, offset = spread(widths)
+        rank = low[block] + offset
+        block = block[np.argsort(rank, kind="stable")]
+        rank_start = starts_of(np.bincount(np.sort(rank), lengths[block], self.ranks).astype(int))
+        if np.array_equal(block, np.arange(len(blocks))):
+            return records, rank_start
+        copy, position = spread(lengths[block])
+        return records.take(starts[block[copy]] + position), rank_start
+
+    def check_names(self, calls: Calls) -> None:
+        kind, request = calls.records["kind"], calls.records["request"]
+        named = np.flatnonzero(request != kinds.NO_REQUEST)
+        posts, waits = named[kind[named] != kinds.WAIT], named[kind[named] == kinds.WAIT]
+        found = kinds.latest(calls.rank_start, posts, request[posts], waits, request[waits])
+        calls.refuse(waits[found < 0], "no earlier call of the rank has a request of that name")
+
+    def translate(self, name: str, index: Index) -> Iterator[Part]:
+        lines = self.lines[index].skip(1)
+        if name == "wait":
+            lines.refuse(lines.count == 0, "write `wait NAME...`, or `waitall`")
+            owner, at = spread(lines.count)
+            request = request_numbers(lines[owner], lines[owner].column(at))
+            yield Part(index[owner], {"kind": kinds.WAIT, "request": request}, at)
+            return
+        fields: dict[str, Any] = {"kind": kinds.WAIT_ALL}
+        if name == "compute":
+            time, flops = (
+                lines.meanings(lines.column(1), units, 0) for units in (TIME_UNITS, FLOP_UNITS)
+            )
+            lines.refuse_token(time + flops == 0, lines.column(1), "the unit", "like ms or Gflop")
+            kind = np.where(time > 0, kinds.COMPUTE, kinds.WORK)
+            fields, lines = {"kind": kind, "size": amounts(lines, time + flops)}, lines.skip(2)
+        elif name not in ("waitall", "recv", "barrier"):
+            # The case matters here, as everywhere in pdes: B is a byte and b a bit.
+            scales = np.array([0, *(SIZE_UNITS.get(word, 0) for word in lines.words)])
+            scale = scales[word_numbers(lines.column(1)) + 1]
+            fields["size"] = amounts(lines, np.where(scale > 0, scale, 1))
+            lines = lines.skip(1 + (scale > 0))
+        options = self.options(name, lines)
+        yield Part(index, fields | (self.communication(name, lines, options) if options else {}))
+
+    def options(self, name: str, lines: Lines) -> dict[str, Tokens]:
+        found = {key: np.full(len(lines), ABSENT) for key in OPTIONS[name]}
+        allowed = {key: KEYS[key] for key in found}
+        for at in range(0, int(lines.count.max()), 2):
+            words, values = lines.column(at), lines.column(at + 1)
+            keys = lines.meanings(words, allowed)
+            expected = f"one of {', '.join(allowed)}" if allowed else "left out"
+            lines.refuse_token((keys < 0) & (words != ABSENT), words, "the next word", expected)
+            for key, code in allowed.items():
+                if (given := keys == code).any():
+                    wrong = given & ((values == ABSENT) | (found[key] != ABSENT))
+                    lines.refuse(wrong, f"`{key}` needs one value, and may come only once")
+                    np.copyto(found[key], values, where=given)
+        return found
+
+    def communication(self, name: str, lines: Lines, options: dict[str, Tokens]) -> dict[str, Any]:
+        def number(key: str, default: float = ABSENT) -> Index:
+            values = np.where(options[key] == ABSENT, default, options[key])
+            wild = lines.meanings(values, {"any": name == "recv"}, False)
+            wrong = ((values < 0) | (values > LARGEST_INT32) | (values != np.floor(values))) & ~wild
+            lines.refuse_token(wrong, values, f"`{key}`", "a whole number from 0")
+            return np.where(wild, ANY, values).astype(np.int32)
+
+        comm = word_numbers(options["comm"])
+        unknown = (comm != WORLD) & ~np.isin(comm, list(self.communicators))
+        lines.refuse_token(unknown, options["comm"], "`comm`", "declared by `comm NAME RANK...`")
+        fields = {"comm": comm, "request": request_numbers(lines, options["request"])}
+        if name in COLLECTIVES:
+            root = number("root", 0) if name in ROOTED else 0
+            return {
+                "kind": kinds.COLLECTIVE,
+                "variant": Collective[name.upper()],
+                "peer": root,
+                **fields,
+            }
+        return {
+            "kind": kinds.RECEIVE if name == "recv" else kinds.SEND,
+            "flags": SYNCHRONOUS * (name == "ssend"),
+            "peer": number("from" if name == "recv" else "to"),
+            "tag": number("tag", 0),
+            **fields,
+        }
+
+
+def amounts(lines: Lines, scale: Tokens) -> Index:
+    values = np.minimum(lines.numbers(0, "the amount", 0, MAX_AMOUNT) * scale, 2 * MAX_AMOUNT)
+    return np.rint(values).astype(np.int64)
+
+
+def request_numbers(lines: Lines, names: Tokens) -> Index:
+    lines.refuse_token(names > WORD, names, "the request's name", "a word, such as r1")
+    return np.where(names == ABSENT, kinds.NO_REQUEST, word_numbers(names))
