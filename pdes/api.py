@@ -15,6 +15,7 @@ from pdes.engine.workers import MAX_WORKERS, find_mpiexec, is_root, launched
 from pdes.errors import InputError
 from pdes.machine.load import load_machine, locating_errors, machine_notices
 from pdes.model import memory
+from pdes.model.effort import estimate_effort
 from pdes.model.progress import progress_bar
 from pdes.model.scenario import Scenario
 from pdes.plugins import is_built_in, load_plugins
@@ -32,7 +33,7 @@ FIDELITIES = ("train", "packet", "analytic")
 SYNCS = ("optimistic", "conservative")
 MAX_RANKS_PER_NODE = 1 << 16
 # Starting a worker takes about a second, and a round needs enough ranks to outweigh its cost.
-MESSAGES_PER_WORKER = 3e6
+EVENTS_PER_WORKER = 10e6
 RANKS_PER_WORKER = 2048
 
 
@@ -149,7 +150,7 @@ def _worthwhile_workers(scenario: Scenario) -> int:
     most = min(cores or 1, scenario.program.ranks // RANKS_PER_WORKER)
     if most < 2 or not scenario.machine.network.link.latency or not find_mpiexec():
         return 1
-    return max(min(most, int(memory.estimate_messages(scenario.program) / MESSAGES_PER_WORKER)), 1)
+    return max(min(most, int(estimate_effort(scenario).events / EVENTS_PER_WORKER)), 1)
 
 
 def _job_size(

@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pdes.engine.workers import Report
-from pdes.workload.program import LOOP, NEXT, PS_PER_SECOND
+from pdes.model.effort import passes, rows_of
+from pdes.workload.program import PS_PER_SECOND
 
 if TYPE_CHECKING:
     from pdes.model.plan import Plan
     from pdes.model.simulation import Simulation
 
 QUIET_S, INTERVAL_S = 2.0, 0.5
-SAMPLED_RANKS = 64
+SAMPLED_RANKS = 16
 
 
 class Reporter:
@@ -42,11 +43,7 @@ class Reporter:
         sim, program = self.sim, self.plan.scenario.program
         ranks = np.flatnonzero(sim.owner[sim.homes["node"]] == sim.worker)
         ranks = ranks[:: len(ranks) // SAMPLED_RANKS + 1]
-        total = 1.0
-        for rank in ranks:
-            rows = program.rows[program.first_row[rank] : sim.layouts["end_row"][rank]]
-            opens = (rows["op"] == LOOP).astype(int) - (rows["op"] == NEXT)
-            total += np.exp(np.cumsum(opens * np.log(np.maximum(rows["size"], 1)))).sum()
+        total = 1 + sum(passes(rows_of(program, rank)).sum() for rank in ranks)
         return sim.layouts["first_lane"][ranks], total
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdes.errors import DeadlockError
-from pdes.model.memory import estimate_messages
+from pdes.model.effort import estimate_messages
 from pdes.model.scenario import Scenario
 from pdes.placement.allocation import Nodes, random_stream
 from pdes.placement.bisection import Graph, Integers
