@@ -41,6 +41,12 @@ def register_format(
 
 
 register_format("native", "pdes.workload.traces.native", rb"PK\x03\x04.{26}pdes-trace\.json")
+register_format(
+    "recording",
+    "pdes.workload.traces.recording",
+    rb'\s*\{\s*"format":\s*"pdes recording"|pdes calls\n',
+    one_file_a_rank=True,
+)
 register_format("otf2", "pdes.workload.traces.otf2", rb"\x03.OTF2\0")
 register_format("text", "pdes.workload.traces.text", COMMENTS + rb"pdes[ \t]+trace\b")
 register_format(

@@ -1,0 +1,52 @@
+"""`pdes extrapolate`: a trace for more ranks, from one or more small recordings."""
+
+import argparse
+import re
+
+from pdes.cli import options
+from pdes.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("traces", nargs="+", metavar="TRACE", help="recordings of one program")
+    parser.add_argument(
+        "--ranks", type=options.count, required=True, metavar="N", help="size of the new trace"
+    )
+    parser.add_argument(
+        "--scaling",
+        type=str.lower,
+        choices=("weak", "strong"),
+        required=True,
+        help="weak: the same work a rank. strong: the same problem, from two recordings or more",
+    )
+    parser.add_argument(
+        "--grid",
+        type=extents,
+        metavar="AxBxC",
+        help="the new process grid, slowest axis first; default: the recording's proportions",
+    )
+    parser.add_argument(
+        "-o", "--output", type=options.output_path, required=True, metavar="FILE", help="the result"
+    )
+
+
+def extents(text: str) -> tuple[int, ...]:
+    return tuple(map(options.count, re.split("[xX×,]", text)))
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from pdes.machine.units import format_bytes
+    from pdes.workload.extrapolate import extrapolate_trace_files
+    from pdes.workload.load import find_workload, is_app
+    from pdes.workload.traces import write_native
+
+    output, paths = arguments.output, [find_workload(source) for source in arguments.traces]
+    for path in paths:
+        if is_app(path):
+            raise InputError(f"{path} is an app, which runs at any size: give --ranks to pdes run")
+        if output.exists() and output.resolve().is_relative_to(path.resolve()):
+            raise InputError(f"{output} is one of the recordings; choose another name")
+    trace = extrapolate_trace_files(paths, arguments.ranks, arguments.scaling, arguments.grid)
+    write_native(trace.program, output, trace.origin)
+    options.print_notices(trace.program.notices)
+    print(f"{output}: {arguments.ranks:,} ranks in {format_bytes(output.stat().st_size)}")

@@ -1,0 +1,1 @@
+"""Record an unmodified MPI program through the profiling interface."""

@@ -1,0 +1,267 @@
+"""The one table of MPI calls: what the shim writes for each, and what it means to the reader.
+
+A call's `parameters` name its C arguments by position; their types come from the user's `mpi.h`.
+The shim stores the arguments named `comm`, `peer`, `tag` and `request` by itself. `before` and
+`after` are C statements, written with the helpers of `shim.c`.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
+
+from pdes.workload.program import BUFFERED, SYNCHRONOUS, Collective
+
+
+class Role(IntEnum):
+    """What a record does in a replay."""
+
+    ITEM = auto()  # one more entry of the call before it
+    NOTHING = auto()  # takes no time, or only waits for what a later call waits for too
+    POLLS = auto()  # all the fruitless tests and probes in a row, after the first
+    SEND = auto()
+    RECEIVE = auto()
+    EXCHANGE = auto()  # a send, with a receive as its item
+    MATCH = auto()  # a probe that reserves a message
+    RECEIVE_MATCHED = auto()  # its item is the message
+    COLLECTIVE = auto()  # the items of an all-to-all are its sends
+    START = auto()  # its items are persistent requests
+    COMPLETE = auto()  # its items are the requests that completed, each with its status
+    CANCEL = auto()
+    FREE = auto()
+    CREATE = auto()  # its items are a new communicator and, on its first rank, its members
+    INIT = auto()  # creates MPI_COMM_WORLD, or MPI_COMM_SELF
+    FINALIZE = auto()
+    UNMODELLED = auto()  # communication that keeps its recorded time
+    FILE = auto()  # file I/O, which does too
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    role: Role
+    parameters: str = ""
+    after: str = ""
+    before: str = ""
+    kind: int = 0  # a send's flags, or a Collective
+    persistent: bool = False
+
+    @property
+    def has_request(self) -> bool:
+        return "request" in self.parameters.split()
+
+
+def _nonblocking(call: Call) -> Call:
+    parameters = call.parameters.removesuffix(" status") + " request"
+    after = call.after.replace("matched(status);", "")
+    return replace(call, name="I" + call.name.lower(), parameters=parameters, after=after)
+
+
+def _three_forms(call: Call) -> list[Call]:
+    """A blocking call, its non-blocking form and its persistent form."""
+    posted = _nonblocking(call)
+    parameters = posted.parameters
+    if call.role == Role.COLLECTIVE:
+        parameters = call.parameters + " info request"
+    persistent = replace(posted, name=call.name + "_init", parameters=parameters, persistent=True)
+    return [call, posted, persistent]
+
+
+def _collective(name: str, kind: Collective, parameters: str, after: str) -> Call:
+    # On an intercommunicator the same arguments mean other things, and some may be junk.
+    guarded = f"if (!is_inter(comm)) {{ {after} }}"
+    return Call(name, Role.COLLECTIVE, parameters, guarded, kind=kind)
+
+
+_OWN = "sized(count, type);"
+_RECEIVED = "sized(rcount, rtype);"
+_AT_ROOT = "if (rank_in(comm) == peer)"
+_MESSAGE = "buffer count type peer tag comm"
+_BLOCKS = "buffer count type rbuffer rcount rtype"
+_VECTOR = "buffer rbuffer count type op"
+_EXCHANGE = _OWN + " item(0, source, rtag, 0); matched(status);"
+_EACH_PEER = "for (int i = 0, n = size_of(comm); i < n; i++) block(i, buffer == MPI_IN_PLACE"
+
+_WITH_THREE_FORMS = [
+    Call("Send", Role.SEND, _MESSAGE, _OWN),
+    Call("Rsend", Role.SEND, _MESSAGE, _OWN),
+    Call("Ssend", Role.SEND, _MESSAGE, _OWN, kind=SYNCHRONOUS),
+    Call("Bsend", Role.SEND, _MESSAGE, _OWN, kind=BUFFERED),
+    Call("Recv", Role.RECEIVE, _MESSAGE + " status", "matched(status);"),
+    _collective("Barrier", Collective.BARRIER, "comm", ""),
+    _collective("Bcast", Collective.BCAST, "buffer count type peer comm", _OWN),
+    _collective("Reduce", Collective.REDUCE, _VECTOR + " peer comm", _OWN),
+    _collective("Allreduce", Collective.ALLREDUCE, _VECTOR + " comm", _OWN),
+    _collective("Scan", Collective.SCAN, _VECTOR + " comm", _OWN),
+    _collective("Exscan", Collective.SCAN, _VECTOR + " comm", _OWN),
+    _collective("Allgather", Collective.ALLGATHER, _BLOCKS + " comm", _RECEIVED),
+    _collective("Alltoall", Collective.ALLTOALL, _BLOCKS + " comm", _RECEIVED),
+    _collective("Reduce_scatter_block", Collective.REDUCE_SCATTER, _VECTOR + " comm", _OWN),
+    _collective(
+        "Gather", Collective.GATHER, _BLOCKS + " peer comm", f"{_AT_ROOT} {_RECEIVED} else {_OWN}"
+    ),
+    _collective(
+        "Scatter", Collective.SCATTER, _BLOCKS + " peer comm", f"{_AT_ROOT} {_OWN} else {_RECEIVED}"
+    ),
+    # In the `v` forms each rank writes only its own block.
+    _collective(
+        "Gatherv",
+        Collective.GATHER,
+        "buffer count type rbuffer rcounts offsets rtype peer comm",
+        f"{_AT_ROOT} sized(rcounts[peer], rtype); else {_OWN}",
+    ),
+    _collective(
+        "Scatterv",
+        Collective.SCATTER,
+        "buffer counts offsets type rbuffer rcount rtype peer comm",
+        f"{_AT_ROOT} sized(counts[peer], type); else {_RECEIVED}",
+    ),
+    _collective(
+        "Allgatherv",
+        Collective.ALLGATHER,
+        "buffer count type rbuffer rcounts offsets rtype comm",
+        "sized(rcounts[rank_in(comm)], rtype);",
+    ),
+    _collective(
+        "Reduce_scatter",
+        Collective.REDUCE_SCATTER,
+        "buffer rbuffer rcounts type op comm",
+        "sized(rcounts[rank_in(comm)], type);",
+    ),
+    _collective(
+        "Alltoallv",
+        Collective.ALLTOALLV,
+        "buffer counts offsets type rbuffer rcounts roffsets rtype comm",
+        _EACH_PEER + " ? bytes(rcounts[i], rtype) : bytes(counts[i], type));",
+    ),
+    _collective(
+        "Alltoallw",
+        Collective.ALLTOALLV,
+        "buffer counts offsets types rbuffer rcounts roffsets rtypes comm",
+        _EACH_PEER + " ? bytes(rcounts[i], rtypes[i]) : bytes(counts[i], types[i]));",
+    ),
+]
+
+_WITH_TWO_FORMS = [
+    Call(
+        "Sendrecv",
+        Role.EXCHANGE,
+        "buffer count type peer tag rbuffer rcount rtype source rtag comm status",
+        _EXCHANGE,
+    ),
+    Call(
+        "Sendrecv_replace",
+        Role.EXCHANGE,
+        "buffer count type peer tag source rtag comm status",
+        _EXCHANGE,
+    ),
+    Call(
+        "Mrecv",
+        Role.RECEIVE_MATCHED,
+        "buffer count type message status",
+        "item(reserved, 0, 0, 0);",
+        before="int64_t reserved = HANDLE(*message);",
+    ),
+]
+
+
+def _completion(name: str, parameters: str, done: str, after: str) -> Call:
+    """MPI overwrites completed requests, so the shim keeps a copy from before the call."""
+    before = f"keep({'count' if 'count' in parameters else 1}, requests);"
+    return Call(
+        name, Role.COMPLETE, parameters, f"if ({done}) {{ {after} }} else polled();", before
+    )
+
+
+def _creation(name: str, parameters: str) -> Call:
+    return Call(name, Role.CREATE, parameters, "created(*new, *new);")
+
+
+_ONE = "completed(0, status);"
+_ANY = "if (*index != MPI_UNDEFINED) completed(*index, status);"
+_ALL = "for (int i = 0; i < count; i++) completed(i, statuses + i);"
+_SOME = "for (int i = 0; i < *done; i++) completed(indices[i], statuses + i);"
+_RESERVE = "matched(status); head()->request = HANDLE(*message);"
+_POLL = "if (!*flag) polled();"
+
+CALLS = [
+    *(form for call in _WITH_THREE_FORMS for form in _three_forms(call)),
+    *_WITH_TWO_FORMS,
+    *map(_nonblocking, _WITH_TWO_FORMS),
+    Call("Probe", Role.NOTHING),
+    Call("Iprobe", Role.NOTHING, "_ _ _ flag", _POLL),
+    Call("Request_get_status", Role.NOTHING, "_ flag", _POLL),
+    Call("Buffer_detach", Role.NOTHING),
+    Call("Mprobe", Role.MATCH, "peer tag comm message status", _RESERVE),
+    Call(
+        "Improbe", Role.MATCH, "peer tag comm flag message status", f"{_POLL} else {{{_RESERVE}}}"
+    ),
+    _completion("Wait", "requests status", "1", _ONE),
+    _completion("Waitany", "count requests index status", "1", _ANY),
+    _completion("Waitall", "count requests statuses", "1", _ALL),
+    _completion("Waitsome", "count requests done indices statuses", "1", _SOME),
+    _completion("Test", "requests flag status", "*flag", _ONE),
+    _completion("Testany", "count requests index flag status", "*flag && *index >= 0", _ANY),
+    _completion("Testall", "count requests flag statuses", "*flag", _ALL),
+    _completion("Testsome", "count requests done indices statuses", "*done > 0", _SOME),
+    Call("Start", Role.START, "requests", "item(HANDLE(*requests), 0, 0, 0);"),
+    Call(
+        "Startall",
+        Role.START,
+        "count requests",
+        "for (int i = 0; i < count; i++) item(HANDLE(requests[i]), 0, 0, 0);",
+    ),
+    Call("Cancel", Role.CANCEL, "request"),
+    Call("Request_free", Role.FREE, "freed", "head()->request = HANDLE(*kept);", "keep(1, freed);"),
+    _creation("Comm_dup", "comm new"),
+    _creation("Comm_dup_with_info", "comm _ new"),
+    _creation("Comm_split", "comm _ _ new"),
+    _creation("Comm_split_type", "comm _ _ _ new"),
+    _creation("Comm_create", "comm _ new"),
+    _creation("Cart_create", "comm _ _ _ _ new"),
+    _creation("Cart_sub", "comm _ new"),
+    _creation("Graph_create", "comm _ _ _ _ new"),
+    _creation("Dist_graph_create", "comm _ _ _ _ _ _ _ new"),
+    _creation("Dist_graph_create_adjacent", "comm _ _ _ _ _ _ _ _ new"),
+    # These have no parent that all callers, and only they, belong to.
+    _creation("Comm_create_group", "_ _ _ new"),
+    _creation("Comm_create_from_group", "_ _ _ _ new"),
+    _creation("Intercomm_create", "_ _ _ _ _ new"),
+    _creation("Intercomm_merge", "_ _ new"),
+    # The copy may not be asked for its members until the request completes.
+    Call("Comm_idup", Role.CREATE, "comm new request", "created(*new, comm);"),
+    Call("Comm_idup_with_info", Role.CREATE, "comm _ new request", "created(*new, comm);"),
+    Call("Comm_free", Role.NOTHING),
+    Call("Init", Role.INIT),
+    Call("Init_thread", Role.INIT),
+    Call("Finalize", Role.FINALIZE),
+]
+
+# Records that are no MPI function. The shim knows them by these names, in capitals.
+MARKERS = [
+    Call("item", Role.ITEM),
+    Call("poll", Role.NOTHING),
+    Call("polls", Role.POLLS),
+    Call("predefined", Role.INIT),
+    Call("failed_call", Role.UNMODELLED),
+]
+
+_BY_NAME = {call.name: call for call in MARKERS + CALLS}
+_UNMODELLED = re.compile(
+    r"R?(put|get|accumulate|get_accumulate)|Fetch_and_op|Compare_and_swap"
+    r"|Win_(create(_dynamic)?|allocate.*|free|fence|start|complete|post|wait|test|sync"
+    r"|(un)?lock.*|flush.*)"
+    r"|I?neighbor_.*|P(send|recv)_init|Pready.*|Parrived"
+    r"|Comm_(spawn.*|accept|connect|join)|Intercomm_create_from_groups",
+    re.IGNORECASE,
+)
+_FILE = re.compile(r"File_(i?read.*|i?write.*|open|close|sync|set_(view|size)|preallocate|seek.*)")
+
+
+def find_call(name: str) -> Call | None:
+    """The entry for `MPI_<name>`, or None for a local function that need not be traced."""
+    name = name.removesuffix("_c")  # the large-count forms differ only in their types
+    if name in _BY_NAME:
+        return _BY_NAME[name]
+    if _UNMODELLED.fullmatch(name):
+        return Call(name, Role.UNMODELLED)
+    return Call(name, Role.FILE) if _FILE.fullmatch(name) else None

@@ -1,0 +1,240 @@
+/* What the generated wrappers share. It only copies arguments and clocks into one file a rank;
+ * pdes/workload/traces/recording.py gives them their meaning. shim.py defines FOLDER, MAGIC,
+ * HEADER_BYTES and the markers above this text, and puts the wrappers below it. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <mpi.h>
+#include <sched.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define HANDLE(handle) ((int64_t)(intptr_t)(handle))
+enum { FLUSH_RECORDS = 1 << 14, SHORT_NS = 2000 };
+
+typedef struct { float wall_ns, cpu_ns; } Span;
+typedef struct {
+    int32_t call, peer, tag, overlapped;
+    int64_t comm, request, bytes;
+    Span gap, inside; /* the time since the last call ended, and within this one */
+} Record;
+
+static int file = -1, busy, overlapped;
+static __thread int nested;
+static Record *records;
+static size_t used, first, record_room, kept_room, status_room; /* first: this call's record */
+static MPI_Request *kept;
+static MPI_Status *own_statuses;
+static int64_t wall_ns, cpu_ns;
+
+static void fail(const char *why) {
+    fprintf(stderr, "pdes record: %s\n", why);
+    _exit(1);
+}
+
+static void *grown(void *array, size_t *room, size_t needed, size_t each) {
+    if (needed <= *room) return array;
+    *room = 2 * needed;
+    if (!(array = realloc(array, *room * each))) fail("out of memory");
+    return array;
+}
+
+static int64_t read_clock(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+/* The time since the last lap. The CPU clock costs a system call, so a span too short to have
+ * lost the core does without it, and the call's own cost falls in no span. */
+static Span lap(void) {
+    int64_t now = read_clock(CLOCK_MONOTONIC), wall = now - wall_ns, cpu = wall;
+    if (wall > SHORT_NS) {
+        cpu = read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+        now = read_clock(CLOCK_MONOTONIC);
+    }
+    wall_ns = now;
+    cpu_ns += cpu;
+    return (Span){wall, cpu < 0 ? 0 : cpu > wall ? wall : cpu};
+}
+
+static void put(const void *data, size_t size) {
+    for (ssize_t done; size; size -= done, data = (const char *)data + done)
+        if ((done = write(file, data, size)) <= 0) fail("cannot write to " FOLDER);
+}
+
+static Record *append(int call) {
+    records = grown(records, &record_room, used + 1, sizeof(Record));
+    records[used] = (Record){.call = call};
+    return &records[used++];
+}
+
+static Record *head(void) { return &records[first]; }
+
+/* Whether to record this call: not if MPI made it itself, or another thread is inside MPI. */
+static int enter(int call) {
+    if (nested || file < 0) return 0;
+    if (__atomic_exchange_n(&busy, 1, __ATOMIC_ACQUIRE)) {
+        __atomic_store_n(&overlapped, 1, __ATOMIC_RELAXED);
+        return 0;
+    }
+    nested = 1;
+    Span gap = lap();
+    first = used;
+    append(call)->gap = gap;
+    return 1;
+}
+
+static void add(Span *total, Span part) {
+    total->wall_ns += part.wall_ns;
+    total->cpu_ns += part.cpu_ns;
+}
+
+static int leave(int error) {
+    Record *last = head();
+    if (error != MPI_SUCCESS) last->call = FAILED_CALL;
+    last->inside = lap();
+    /* A float sum stays accurate only over a limited number of terms. */
+    if (last->call == POLLS && last[-1].call == POLLS && last[-1].bytes < 1 << 16) {
+        add(&last[-1].gap, last->gap);
+        add(&last[-1].inside, last->inside);
+        last[-1].bytes++;
+        used--;
+    } else if (used >= FLUSH_RECORDS) {
+        put(records, used * sizeof(Record));
+        used = 0;
+        lap();
+    }
+    nested = 0;
+    __atomic_store_n(&busy, 0, __ATOMIC_RELEASE);
+    return error;
+}
+
+static void polled(void) {
+    int again = first && (head()[-1].call == POLL || head()[-1].call == POLLS);
+    head()->call = again ? POLLS : POLL;
+    head()->bytes = 1;
+}
+
+static int rank_in(MPI_Comm comm) { int rank; PMPI_Comm_rank(comm, &rank); return rank; }
+static int size_of(MPI_Comm comm) { int size; PMPI_Comm_size(comm, &size); return size; }
+static int is_inter(MPI_Comm comm) { int inter; PMPI_Comm_test_inter(comm, &inter); return inter; }
+static int peer_of(int peer) { return peer == MPI_ANY_SOURCE ? ANY : peer < 0 ? NOBODY : peer; }
+static int tag_of(int tag) { return tag < 0 ? ANY : tag; }
+
+static int64_t bytes(int64_t count, MPI_Datatype type) {
+    MPI_Count size = 0;
+    if (count) PMPI_Type_size_x(type, &size);
+    return count * size;
+}
+
+static void sized(int64_t count, MPI_Datatype type) { head()->bytes = bytes(count, type); }
+
+static void item(int64_t request, int peer, int tag, int64_t size) {
+    *append(ITEM) = (Record){ITEM, peer_of(peer), tag_of(tag), .request = request, .bytes = size};
+}
+
+static void block(int peer, int64_t size) { if (size) item(0, peer, 0, size); }
+
+static void matched(const MPI_Status *status) {
+    Record *receive = &records[used - 1];
+    if (receive->peer == NOBODY) return;
+    receive->peer = status->MPI_SOURCE;
+    receive->tag = status->MPI_TAG;
+}
+
+static void keep(int count, const MPI_Request *requests) {
+    if (count <= 0) return;
+    kept = grown(kept, &kept_room, count, sizeof *kept);
+    memcpy(kept, requests, count * sizeof *kept);
+}
+
+/* Stands in for ignored statuses, since only they say whom a wildcard matched. */
+static MPI_Status *spare(int count) {
+    own_statuses = grown(own_statuses, &status_room, count > 0 ? count : 1, sizeof(MPI_Status));
+    return own_statuses;
+}
+
+static void completed(int index, const MPI_Status *status) {
+    int cancelled;
+    if (kept[index] == MPI_REQUEST_NULL) return;
+    PMPI_Test_cancelled(status, &cancelled);
+    item(HANDLE(kept[index]), status->MPI_SOURCE, status->MPI_TAG, cancelled);
+}
+
+/* An item with the handle, the size (0 for an intercommunicator) and a hash of the members. */
+static void created(MPI_Comm comm, MPI_Comm like) {
+    if (comm == MPI_COMM_NULL) return;
+    int size = is_inter(like) ? 0 : size_of(like), lists = rank_in(like) == 0;
+    uint64_t hash = 0;
+    size_t entry = used;
+    MPI_Group group, world;
+    append(ITEM);
+    PMPI_Comm_group(like, &group);
+    PMPI_Comm_group(MPI_COMM_WORLD, &world);
+    for (int position = 0, member; position < size; position++) {
+        PMPI_Group_translate_ranks(group, 1, &position, world, &member);
+        hash = (hash ^ hash >> 29 ^ (uint64_t)(member + 1)) * 0x9E3779B97F4A7C15u;
+        if (lists) item(0, member, 0, 0);
+    }
+    PMPI_Group_free(&group);
+    PMPI_Group_free(&world);
+    records[entry] = (Record){ITEM, .comm = HANDLE(comm), .request = hash, .bytes = size};
+}
+
+/* Handles of one MPI library would crash another. */
+static void check_library(void) {
+    Dl_info self;
+    dladdr(&file, &self);
+    void *compiled_for = dlsym(dlopen(self.dli_fname, RTLD_LAZY), "PMPI_Comm_rank");
+    if (compiled_for && compiled_for != dlsym(RTLD_NEXT, "PMPI_Comm_rank"))
+        fail("this program uses another MPI library than the compiler's. "
+             "Name the mpicc that belongs to it with --mpicc.");
+}
+
+/* Lines of `name: value`, as in /proc/cpuinfo, from which the processor's is copied. */
+static void write_header(const char *host) {
+    static char header[HEADER_BYTES], library[MPI_MAX_LIBRARY_VERSION_STRING], line[256];
+    int length;
+    cpu_set_t cores;
+    FILE *text = fmemopen(header, sizeof header - 1, "w"), *cpus = fopen("/proc/cpuinfo", "r");
+    PMPI_Get_library_version(library, &length);
+    fprintf(text, MAGIC "\nrank: %d\nranks: %d\nhost: %s\nlibrary: %.*s\n", rank_in(MPI_COMM_WORLD),
+            size_of(MPI_COMM_WORLD), host, (int)strcspn(library, ",\n"), library);
+    while (cpus && fgets(line, sizeof line, cpus))
+        if (!strncmp(line, "model name", 10)) { fputs(line, text); break; }
+    if (cpus) fclose(cpus);
+    fputs("cores: ", text);
+    if (!sched_getaffinity(0, sizeof cores, &cores))
+        for (int core = CPU_SETSIZE; core--;) fputc('0' + !!CPU_ISSET(core, &cores), text);
+    fclose(text);
+    put(header, sizeof header);
+}
+
+static void begin(void) {
+    char host[256] = "", path[sizeof FOLDER + 512];
+    if (file >= 0) return;
+    gethostname(host, sizeof host - 1);
+    /* The name is unique even if the command starts several jobs. */
+    snprintf(path, sizeof path, "%s/%d.%s.%d.calls", FOLDER, rank_in(MPI_COMM_WORLD), host, getpid());
+    if ((file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0)
+        fail("cannot write to " FOLDER ". Every node must see that folder.");
+    write_header(host);
+    append(PREDEFINED);
+    created(MPI_COMM_WORLD, MPI_COMM_WORLD);
+    append(PREDEFINED);
+    created(MPI_COMM_SELF, MPI_COMM_SELF);
+    lap();
+}
+
+static void finish(int call) {
+    if (!enter(call)) return;
+    head()->overlapped = __atomic_load_n(&overlapped, __ATOMIC_RELAXED);
+    put(records, used * sizeof(Record));
+    if (close(file)) fail("cannot write to " FOLDER);
+    file = -1;
+}

@@ -1,0 +1,114 @@
+"""Generate the C shim from the table of calls and the user's `mpi.h`, and compile it."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+from pdes.errors import InputError
+from pdes.workload.program import ANY, NOBODY
+from pdes.workload.record.calls import MARKERS, Call, Role, find_call
+from pdes.workload.record.folder import HEADER_BYTES, MAGIC
+
+_PROTOTYPE = re.compile(r"\bint\s+PMPI_(\w+)\s*\(([^()]*)\)")
+_PARAMETER_NAME = re.compile(r"\w+(?=\s*(\[\w*\]\s*)*$)")
+
+_STORED = {
+    "comm": "head()->comm = HANDLE(comm);",
+    "peer": "head()->peer = peer_of(peer);",
+    "tag": "head()->tag = tag_of(tag);",
+    "request": "head()->request = HANDLE(*request);",
+}
+_UNIGNORED = {
+    "status": "if (status == MPI_STATUS_IGNORE) status = spare(1);",
+    "statuses": "if (statuses == MPI_STATUSES_IGNORE) statuses = spare(count);",
+}
+
+# Fortran bindings go straight to the PMPI_ names, so the shim takes those too. That traces
+# mpif.h, `use mpi` and mpi_f08 with no Fortran wrappers.
+_WRAPPER = """
+int PMPI_{name}({declared}) {{
+    static __typeof__(PMPI_{name}) *real;
+    if (!real) real = dlsym(RTLD_NEXT, "PMPI_{name}");
+    const int call = {number};
+    {body}
+}}
+int MPI_{name}({declared}) __attribute__((alias("PMPI_{name}")));
+"""
+_TRACED = """if (!enter(call)) return {real};
+    {before}
+    int error = {real};
+    if (error == MPI_SUCCESS) {{ {after} }}
+    return leave(error);"""
+_INIT = """check_library();
+    int error = {real};
+    if (error == MPI_SUCCESS) begin();
+    return error;"""
+_FINALIZE = """finish(call);
+    return {real};"""
+
+
+def build_shim(mpicc: str, library: Path, folder: Path) -> list[str]:
+    """Compile a `library` that records into `folder`. Returns the calls' names, by number."""
+    header = _compile(mpicc, ["-E"], "#include <mpi.h>\n", library)
+    source, names = shim_source(header, folder)
+    _compile(
+        mpicc,
+        ["-O1", "-fno-inline", "-shared", "-fPIC", "-o", str(library), "-ldl"],
+        source,
+        library,
+    )
+    return names
+
+
+def shim_source(header: str, folder: Path) -> tuple[str, list[str]]:
+    """C source with a wrapper for each call of the table that the preprocessed `header` has."""
+    names = [marker.name for marker in MARKERS]
+    escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(folder))
+    constants = {name.upper(): str(number) for number, name in enumerate(names)}
+    constants |= {"FOLDER": f'"{escaped}"', "MAGIC": f'"{MAGIC}"'}
+    constants |= {"HEADER_BYTES": str(HEADER_BYTES), "ANY": str(ANY), "NOBODY": str(NOBODY)}
+    parts = [f"#define {name} {value}\n" for name, value in constants.items()]
+    parts.append(Path(__file__).with_name("shim.c").read_text(encoding="utf-8"))
+    for name, declared in dict(_PROTOTYPE.findall(header)).items():
+        if call := find_call(name):
+            parts.append(_wrapper(name, declared, call, len(names)))
+            names.append(name)
+    return "".join(parts), names
+
+
+def _wrapper(name: str, declared: str, call: Call, number: int) -> str:
+    parameters = [] if declared.strip() == "void" else declared.split(",")
+    known = {i: word for i, word in enumerate(call.parameters.split()) if word != "_"}
+    if not known and parameters and re.search(r"MPI_Request\s*\*", parameters[-1]):
+        # A wait for an operation that is not modelled must be known as such.
+        known = {len(parameters) - 1: "request"}
+    words = [known.get(i, f"argument{i}") for i in range(len(parameters))]
+    renamed = (_PARAMETER_NAME.sub(w, p.strip()) for w, p in zip(words, parameters, strict=True))
+    template = {Role.INIT: _INIT, Role.FINALIZE: _FINALIZE}.get(call.role, _TRACED)
+    body = template.format(
+        real=f"real({', '.join(words)})",
+        before=" ".join([*(_UNIGNORED[w] for w in words if w in _UNIGNORED), call.before]),
+        after=" ".join([*(_STORED[w] for w in words if w in _STORED), call.after]),
+    )
+    declared = ", ".join(renamed) or "void"
+    return _WRAPPER.format(name=name, declared=declared, number=number, body=body)
+
+
+def _compile(mpicc: str, options: list[str], source: str, library: Path) -> str:
+    path = library.with_suffix(".c")
+    path.write_text(source, encoding="utf-8")
+    command = [mpicc, str(path), *options]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise InputError(
+            f"cannot run the MPI compiler {mpicc}: {error.strerror}. Name yours with --mpicc."
+        ) from error
+    if done.returncode:
+        raise InputError(
+            f"{mpicc} could not build the recorder. Is it an MPI C compiler? Name another with "
+            f"--mpicc.\n$ {shlex.join(command)}\n{done.stderr[:2000]}"
+        )
+    return done.stdout

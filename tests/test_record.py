@@ -1,0 +1,240 @@
+"""Records real MPI jobs, under each MPI library that is installed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pdes
+from pdes.errors import InputError, PdesError
+from pdes.workload import program as ops
+from pdes.workload.program import Collective
+from pdes.workload.record.folder import HEADER_BYTES, MANIFEST, RECORD
+from pdes.workload.record.launch import record
+from pdes.workload.traces import load_trace, read_trace, summarise
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recording needs Linux")
+
+DATA = Path(__file__).parent / "data" / "record"
+OPEN_MPI = "--allow-run-as-root --oversubscribe --mca btl self,vader --mca mpi_yield_when_idle 1"
+
+
+@dataclass(frozen=True)
+class Library:
+    folder: Path
+    suffix: str = ""
+    options: str = ""
+
+    def tool(self, name):
+        return shutil.which(f"{self.folder / name}{self.suffix}") or pytest.skip(f"no {name}")
+
+    def launch(self, ranks, *command):
+        return [self.tool("mpiexec"), *self.options.split(), "-n", str(ranks), *map(str, command)]
+
+    def compile(self, compiler, source, folder, *options):
+        subprocess.run([self.tool(compiler), *options, source, "-o", folder / "app"], check=True)
+        return folder / "app"
+
+
+LIBRARIES = {
+    "mpich": Library(Path(sys.executable).parent),
+    "openmpi": Library(Path("/usr/bin"), ".openmpi", OPEN_MPI),
+}
+MPICH = LIBRARIES["mpich"]
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    return MPICH.compile("mpicc", DATA / "calls.c", tmp_path_factory.mktemp("app"))
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory, app):
+    """calls.c as C under MPICH, and as C++ under Open MPI, each recorded when first asked for."""
+    folder = tmp_path_factory.mktemp("with a space")
+
+    def recording(name):
+        if not (folder / name).exists():
+            library = LIBRARIES[name]
+            built = app if library is MPICH else library.compile("mpicxx", DATA / "calls.c", folder)
+            record(library.launch(3, built), folder / name)
+        return folder / name
+
+    return recording
+
+
+@pytest.fixture(params=LIBRARIES)
+def recording(request, recordings):
+    return recordings(request.param)
+
+
+@pytest.fixture
+def copy(recordings, tmp_path):
+    return shutil.copytree(recordings("mpich"), tmp_path / "trace")
+
+
+def rows_of(program, rank, op):
+    rows = np.split(program.rows, program.first_row[1:])[rank]
+    return rows[(rows["op"] == op) & (rows["peer"] != ops.NOBODY)]
+
+
+def test_messages_have_their_true_peers_and_sizes(recording):
+    program = read_trace(recording)
+    sends, receives = rows_of(program, 2, ops.SEND), rows_of(program, 0, ops.RECEIVE)
+    assert sends["size"].tolist() == [80, 2, 3, 3, 4, 5, 6, 7, 8]
+    assert sends["flags"].tolist() == [ops.SYNCHRONOUS, 0, 0, 0, 0, 0, ops.BUFFERED, 0, 0]
+    assert set(sends["peer"]) == {0} and set(receives["peer"]) == {2}
+    assert receives["tag"].tolist() == sends["tag"].tolist() == [1, 2, 3, 3, 4, 5, 6, 7, 8]
+    start = program.comm_start[sends["comm"][-1] :]
+    assert program.comm_members[start[0] : start[1]].tolist() == [2, 0]
+
+
+def test_every_posted_message_is_waited_for(recording):
+    program = read_trace(recording)
+    pending = set()
+    for row in np.split(program.rows, program.first_row[1:])[1]:
+        if row["op"] in (ops.SEND, ops.RECEIVE, ops.FORK) and row["request"] != ops.BLOCKING:
+            pending.add(row["request"])
+        elif row["op"] == ops.WAIT:
+            pending.remove(row["request"])
+    assert not pending
+
+
+def test_collectives_have_their_roots_and_sizes(recording):
+    program = read_trace(recording)
+    rows = rows_of(program, 1, ops.COLLECTIVE)
+    by_kind = {Collective(row["kind"]).name: row for row in rows}
+    plain = {name: (by_kind[name]["size"], by_kind[name]["peer"]) for name in by_kind}
+    assert [plain[name] for name in ("ALLREDUCE", "GATHER", "BCAST", "SCAN")] == [
+        (24, 0),
+        (20, 1),
+        (11, 2),
+        (52, 0),
+    ]
+    assert by_kind["SCAN"]["comm"] != ops.WORLD
+    lists = np.split(program.list_sizes, program.list_start[1:])
+    assert lists[by_kind["ALLGATHER"]["extra"]].tolist() == [4, 8, 12]
+    assert lists[by_kind["ALLTOALLV"]["extra"]].tolist() == [36]
+
+
+def test_a_recording_replays_and_states_its_host(recording, torus):
+    result = pdes.simulate(torus, recording, workers=1)
+    assert (result.p2p_messages, result.p2p_bytes) == (3 * 8 + 1, 3 * 110 + 8)
+    assert "ranks per node: 3" in result.notices[0] + " ".join(result.notices)
+    assert not summarise(recording)["skipped"]
+
+
+def test_compute_is_cpu_time_only_when_ranks_outnumber_cores(tmp_path, cli):
+    script = (
+        "import time; from mpi4py import MPI; world = MPI.COMM_WORLD; time.sleep(0.3);"
+        "world.sendrecv('x', 1 - world.rank); world.Allreduce(MPI.IN_PLACE, bytearray(5), MPI.BOR)"
+    )
+    cores = [str(core) for core in os.sched_getaffinity(0)]
+    for count in range(1, min(len(cores), 2) + 1):
+        command = MPICH.launch(2, "taskset", "-c", ",".join(cores[:count]), sys.executable)
+        assert cli("record", "-o", tmp_path / "trace", "--", *command, "-c", script).status == 0
+        trace = load_trace(tmp_path / "trace")
+        slept = rows_of(trace.program, 0, ops.COMPUTE)["size"].sum() >= 0.3 * ops.PS_PER_SECOND
+        assert (slept, "wall time" in trace.origin.host) == (count == 2, count == 2)
+        assert rows_of(trace.program, 0, ops.RECEIVE)["peer"].tolist() == [1]
+        assert rows_of(trace.program, 0, ops.COLLECTIVE)["size"][-1] == 5
+
+
+@pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
+def test_all_three_fortran_interfaces(library, tmp_path):
+    if not shutil.which("gfortran"):
+        pytest.skip("no gfortran")
+    options = "-ffree-line-length-none", "-fallow-argument-mismatch", "-w"
+    built = library.compile("mpifort", DATA / "ring.F90", tmp_path, *options)
+    record(library.launch(2, built), tmp_path / "trace")
+    summary = summarise(tmp_path / "trace")
+    assert (summary["p2p_messages"], summary["p2p_bytes"]) == (6, 480)
+    assert summary["collectives"] == {"allreduce": 6}
+
+
+@pytest.mark.skipif(not shutil.which("lmp"), reason="no LAMMPS")
+def test_lammps_sends_what_open_mpi_counts(tmp_path):
+    words = "lmp", "-in", DATA / "in.melt", "-var", "cells", 20, "-log", "none", "-screen", "none"
+    record(LIBRARIES["openmpi"].launch(8, *words), tmp_path / "trace")
+    summary = summarise(tmp_path / "trace")
+    assert (summary["p2p_messages"], summary["p2p_bytes"]) == (10_272, 232_517_888)
+
+
+def test_one_sided_communication_is_refused_unless_allowed(app, tmp_path):
+    record(MPICH.launch(3, app, "one-sided"), tmp_path / "trace")
+    with pytest.raises(InputError, match="MPI_Win_fence"):
+        read_trace(tmp_path / "trace")
+    program = read_trace(tmp_path / "trace", {"unmodelled_limit": "100%"})
+    assert any("3 MPI_Put" in notice for notice in program.notices)
+
+
+def test_a_failed_run_leaves_the_earlier_recording(app, copy):
+    before = (copy / MANIFEST).read_bytes()
+    with pytest.raises(PdesError, match="did not reach MPI_Finalize"):
+        record(MPICH.launch(1, app, "quit"), copy)
+    assert (copy / MANIFEST).read_bytes() == before
+    assert list(copy.parent.iterdir()) == [copy]
+
+
+def test_the_compiler_of_another_mpi_is_named(app, tmp_path, capfd):
+    with pytest.raises(PdesError, match="no trace was written"):
+        record(MPICH.launch(1, app), tmp_path / "trace", mpicc=LIBRARIES["openmpi"].tool("mpicc"))
+    assert "--mpicc" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "no command"),
+        (["--", "no-such-launcher"], "no such command"),
+        (["--mpicc", "no-such-compiler", "--", "true"], "cannot run the MPI compiler"),
+        (["--mpicc", "false", "--", "true"], "could not build"),
+    ],
+)
+def test_bad_commands(cli, tmp_path, words, message):
+    status, _, err = cli("record", "-o", tmp_path / "trace", *words)
+    assert (status, message in err) == (2, True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_other_files_are_never_replaced(cli, copy):
+    (copy / "notes.txt").write_text("mine")
+    for output in (copy, copy / "notes.txt"):
+        assert cli("record", "-o", output, "--", "true").status == 2
+    assert (copy / "notes.txt").read_text() == "mine"
+
+
+def test_any_damage_names_its_file(copy):
+    random = np.random.default_rng(0)
+    path = copy / "rank-1.calls"
+    intact = path.read_bytes()
+    for at in [
+        0,
+        HEADER_BYTES,
+        len(intact) - RECORD.itemsize,
+        *random.integers(0, len(intact), 30),
+    ]:
+        for damaged in (intact[:at], intact[:at] + bytes([intact[at] ^ 1]) + intact[at + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(InputError, match="rank-1.calls"):
+                read_trace(copy)
+    path.unlink()
+    with pytest.raises(InputError, match="rank-1.calls is missing"):
+        read_trace(copy)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"version": 2}, {"clock": "sun"}, {"names": ["Teleport"]}, {"names": []}, {"checksums": []}],
+)
+def test_a_damaged_manifest_is_named(copy, change):
+    path = copy / MANIFEST
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(InputError, match=MANIFEST):
+        read_trace(copy)
