@@ -28,6 +28,8 @@ HEADER_BYTES = 16
 LEAST_CHANGE = 0.05
 # How far noise may lift a measured exponent above a whole number.
 EXPONENT_SLACK = 0.15
+# How well the measures of a halo must agree, and how much it must add to a face to be measured.
+RELAY_TOLERANCE = 0.1
 SHARED_OUT = (Collective.ALLTOALL, Collective.REDUCE_SCATTER)
 
 
@@ -46,6 +48,7 @@ def weak_factors(patterns: Sequence[Pattern], base: Pattern, grid: Grid) -> Floa
 def strong_factors(patterns: Sequence[Pattern], base: Pattern, grid: Grid) -> Floats:
     factors = np.ones(len(base.events.rows))
     _fit_messages(factors, patterns, base, grid)
+    _fit_relay(factors, patterns, base, grid)
     _fit_collectives(factors, patterns, base, grid)
     for op in (ops.COMPUTE, ops.WORK, ops.COPY):
         _fit_work(factors, patterns, base, grid, op)
@@ -69,13 +72,54 @@ def _fit_messages(factors: Floats, patterns: Sequence[Pattern], base: Pattern, g
     exponent = _slope(np.log(lengths), np.log(means.clip(1)))
     unseen = np.ptp(np.log(lengths), axis=0) < LEAST_CHANGE
     exponent[unseen] = (dimensions * (means.max(axis=0) > HEADER_BYTES))[unseen]
-    k = np.ceil(exponent - EXPONENT_SLACK).clip(1)
-    roots = means.clip(1) ** (1 / k)
-    with_halo = 1 + _slope(lengths, roots) * (there - here) / roots[patterns.index(base)]
-    # Far from the recordings, a halo that noise has made negative must not empty the message.
+    power = np.ceil(exponent - EXPONENT_SLACK).clip(1)
+    with_halo = _block_with_halo(lengths, means, power, patterns.index(base), there)
     plain = (there / here) ** exponent.clip(max=len(grid.shape))
-    has_halo = ~unseen & (exponent > 0) & (exponent < k)
-    factors[index] = np.where(has_halo, np.maximum(with_halo.clip(0) ** k, plain), plain)[site]
+    factors[index] = np.where(~unseen & (exponent > 0) & (exponent < power), with_halo, plain)[site]
+
+
+def _block_with_halo(
+    lengths: Floats, amounts: Floats, power: Floats | int, base: int, length: Floats | float
+) -> Floats:
+    """The factor from the base to another length, by a fit of (a * length + b) ** power."""
+    roots = amounts.clip(1) ** (1 / power)
+    # Neither a nor b may be negative.
+    shrinking = (_slope(lengths, roots) * lengths[base] / roots[base]).clip(0, 1)
+    return (1 + shrinking * (length / lengths[base] - 1)) ** power
+
+
+def _fit_relay(factors: Floats, patterns: Sequence[Pattern], base: Pattern, grid: Grid) -> None:
+    """Correct the totals of an exchange that goes axis by axis, passing on what it has received.
+
+    Each face is then wider than the last by the halo, so every recording measures the halo by
+    itself. That is far surer than the difference between two, which a few percent of noise spoils.
+    """
+    axes = len(grid.shape)
+    if axes < 2 or len(base.offsets) != 2 * axes or (abs(base.offsets).sum(axis=1) != 1).any():
+        return
+    # Bytes across a face, over the face's area in a box of edge 1.
+    depths = np.array([_face_bytes(of) * of.events.ranks / of.grid.shape for of in patterns])
+    order = np.argsort(depths[0])
+    extents = np.array([pattern.grid.shape for pattern in patterns])[:, order[:-1]]
+    widening = depths[:, order[1:]] / depths[:, order[:-1]].clip(1) - 1
+    halos = widening / extents
+    if widening.min() < RELAY_TOLERANCE or np.ptp(halos) > RELAY_TOLERANCE * halos.mean():
+        return
+    depth = np.empty(axes)
+    widths = 1 + halos.mean() * np.take(grid.shape, order[:-1])
+    depth[order] = depths[:, order[0]].mean() * np.cumprod([1, *widths])
+    correction = depth * grid.shape / prod(grid.shape) / _face_bytes(base, factors)
+    index = np.flatnonzero(base.events.are(ops.SEND) & (factors != 1))
+    factors[index] *= correction[abs(base.offsets).argmax(axis=1)[base.offset[index]]]
+
+
+def _face_bytes(pattern: Pattern, factors: Floats | float = 1) -> Floats:
+    """For each axis, the mean of all the bytes from a rank to one neighbour along it."""
+    events, sends = pattern.events, pattern.events.are(ops.SEND)
+    sizes = (events.rows["size"] * events.turns * factors)[sends]
+    axis = abs(pattern.offsets).argmax(axis=1)[pattern.offset[sends]]
+    links = np.unique(mixed(events.rank[sends], pattern.offset[sends]), return_index=True)[1]
+    return np.bincount(axis, sizes) / np.bincount(axis[links])
 
 
 def _fit_collectives(
@@ -99,11 +143,15 @@ def _fit_collectives(
 def _fit_work(
     factors: Floats, patterns: Sequence[Pattern], base: Pattern, grid: Grid, op: int
 ) -> None:
-    """Amdahl's law between each two collectives: a fixed part, and one that the ranks divide."""
+    """The work between each two collectives goes with the volume of a block and its halo.
+
+    On one axis that is Amdahl's law.
+    """
     index, site, means = _compare(patterns, base, lambda of: _work_sites(of, op), None)
-    shares = np.array([[base.events.ranks / pattern.events.ranks] for pattern in patterns])
-    divided = _slope(shares, means) / means[patterns.index(base)].clip(1)
-    factors[index] = 1 + divided.clip(0, 1)[site] * (base.events.ranks / prod(grid.shape) - 1)
+    axes = len(grid.shape)
+    lengths = np.array([[pattern.events.ranks] for pattern in patterns]) ** (-1 / axes)
+    there = prod(grid.shape) ** (-1 / axes)
+    factors[index] = _block_with_halo(lengths, means, axes, patterns.index(base), there)[site]
 
 
 def _message_sites(pattern: Pattern) -> Sites:
