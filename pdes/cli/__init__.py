@@ -51,7 +51,7 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
-    words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    words = [*(sys.argv[1:] if argv is None else argv)] or ["--help"]
     if argv is None:
         spare_the_collector()
     try:

@@ -41,7 +41,7 @@ def main(arguments: argparse.Namespace) -> None:
     scenario = api.prepare(
         arguments.machine,
         arguments.workload,
-        timeline=bool(arguments.timeline or arguments.report),
+        timeline=bool(arguments.timeline),
         **options.scenario_keywords(arguments),
     )
     result = api.run(scenario, workers=arguments.workers, sync=arguments.sync, progress=True)
