@@ -13,7 +13,7 @@ from pdes.jit import inline, kernel
 from pdes.mpi.accounts import OVERHEAD, TRANSFER, charge_until, spend
 from pdes.mpi.compute import pack_ps, reduce_ps
 from pdes.mpi.messages import IN_NETWORK, prepare_send, receive
-from pdes.mpi.ranks import NONE, Ranks, operand
+from pdes.mpi.ranks import NONE, Ranks, job_of, operand
 from pdes.mpi.step import begin_step
 from pdes.network.clocks import duration_ps, later
 from pdes.network.fabric import BAD_PEER, fault
@@ -74,11 +74,28 @@ def _root_of(sim: Ranks, lane: Any, row: Any) -> int:
 
 
 @inline
+def describe_call(sim: Ranks, lane: Any, row: Any, comm: int) -> None:
+    lane.context, lane.group, lane.step = 2 * comm + 1, comm, 0
+    lane.position, lane.root = _position_in(sim, comm, lane.rank), _root_of(sim, lane, row)
+    _describe_sizes(sim, lane, row)
+
+
+@inline
+def describe_step(sim: Ranks, lane: Any, row: Any) -> None:
+    call, group = sim.call, sim.comms[lane.group]
+    call.rank, call.ranks, call.root = lane.position, group.size, lane.root
+    call.ranks_per_node = group.ranks_per_node
+    _describe_sizes(sim, lane, row)
+    begin_step(call, lane.step)
+
+
+@inline
 def _describe_sizes(sim: Ranks, lane: Any, row: Any) -> None:
     call = sim.call
     call.size_bytes = operand(sim, lane, row, SIZE_COLUMN, row.size)
     call.send_list = call.receive_list = NONE
     call.sends = call.receives = 0
+    call.job_ranks = job_of(sim, lane.rank)[1]
     if row.flags & LIST:
         number = operand(sim, lane, row, EXTRA_COLUMN, row.extra)
         first, end = sim.list_start[number], sim.list_start[number + 1]
@@ -101,7 +118,7 @@ def _choose(sim: Ranks, kind: int, ranks: int, flags: int, inside_node: bool) ->
             and choice.min_ranks <= ranks <= choice.max_ranks
             and choice.buffers & (1 << (flags & GPU))
             and not (choice.power_of_two and ranks & (ranks - 1))
-            and not (choice.world_only and ranks != len(sim.ranks))
+            and not (choice.world_only and ranks != sim.call.job_ranks)
             and not (choice.arity and inside_node)
         ):
             return index
@@ -111,9 +128,7 @@ def _choose(sim: Ranks, kind: int, ranks: int, flags: int, inside_node: bool) ->
 @kernel
 def _enter(sim: Ranks, lane: Any, row: Any, comm: int) -> None:
     group = sim.comms[comm]
-    lane.context, lane.group, lane.step = 2 * comm + 1, comm, 0
-    lane.position, lane.root = _position_in(sim, comm, lane.rank), _root_of(sim, lane, row)
-    _describe_sizes(sim, lane, row)
+    describe_call(sim, lane, row, comm)
     calls = edit(sim, sim.calls[group.start + lane.position])
     lane.number = calls.count
     calls.count += 1
@@ -152,11 +167,8 @@ def _suits(choice: Any, ranks: int) -> bool:
 
 @inline
 def _take_step(sim: Ranks, lane: Any, row: Any) -> bool:
-    call, choice, group = sim.call, sim.choices[lane.choice], sim.comms[lane.group]
-    call.rank, call.ranks, call.root = lane.position, group.size, lane.root
-    call.ranks_per_node = group.ranks_per_node
-    _describe_sizes(sim, lane, row)
-    begin_step(call, lane.step)
+    call, choice = sim.call, sim.choices[lane.choice]
+    describe_step(sim, lane, row)
     flags = row.flags & GPU
     if choice.arity:
         flags = IN_NETWORK

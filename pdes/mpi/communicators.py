@@ -33,6 +33,7 @@ def set_up_collectives(
     sim.choices = np.array([record for listed in records for record in listed], CHOICE)
     sim.first_choice = np.cumsum([0, *map(len, records)])
     sim.allocate("calls", len(program.comm_members))
+    sim.job_start = [0, program.ranks] if program.job_start is None else program.job_start
     sim.call = Call()
     if kinds:
         sim.call.list_peers = program.list_peers

@@ -12,7 +12,7 @@ from pdes.machine.schema import Machine
 from pdes.mpi.ranks import SPEED, Ranks
 from pdes.network.clocks import duration_ps, later, whole_ps
 from pdes.network.rates import picoseconds, ps_per_byte
-from pdes.workload.program import EXPONENTIAL, GPU
+from pdes.workload.program import EXPONENTIAL, GPU, IDLE
 
 MANY_INTERRUPTIONS = 32
 
@@ -51,6 +51,8 @@ def disturbed_ps(sim: Ranks, lane: Any, row: Any, time_ps: int) -> int:
 
 @kernel
 def _disturbed_ps(sim: Ranks, lane: Any, row: Any, time_ps: int) -> int:
+    if row.flags & IDLE:
+        return time_ps
     bits = draw(sim, lane)
     if row.flags & EXPONENTIAL:  # a gap in open-loop traffic, which no processor spends
         return whole_ps(time_ps * exponential(bits))

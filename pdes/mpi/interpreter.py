@@ -13,7 +13,7 @@ from pdes.mpi.accounts import COMPUTING, OVERHEAD, charge_until, first_account, 
 from pdes.mpi.collectives import run_collective
 from pdes.mpi.compute import disturbed_ps, draw, work_ps
 from pdes.mpi.messages import prepare_send, receive, send
-from pdes.mpi.ranks import NONE, Ranks, make_runnable, operand, seat_of
+from pdes.mpi.ranks import NONE, Ranks, job_of, make_runnable, operand, seat_of
 from pdes.mpi.requests import complete, finish_wait, hold
 from pdes.network.fabric import RESUMES
 from pdes.network.node import copy_end_ps
@@ -152,7 +152,7 @@ def _communicate(sim: Ranks, lane: Any, row: Any) -> bool:
     """Send or receive one message, and say whether it was the row's last."""
     peer = operand(sim, lane, row, PEER_COLUMN, row.peer)
     size_bytes, done = operand(sim, lane, row, SIZE_COLUMN, row.size), True
-    if row.flags & LIST:
+    if row.flags & LIST and peer != NOBODY:
         number = operand(sim, lane, row, EXTRA_COLUMN, row.extra)
         place = sim.list_start[number] + lane.step
         if place == sim.list_start[number + 1]:
@@ -170,7 +170,8 @@ def _communicate(sim: Ranks, lane: Any, row: Any) -> bool:
         receive(sim, lane, peer, tag, request, row.flags)
         return done
     if peer == RANDOM_PEER:
-        peer = (lane.rank + 1 + below(draw(sim, lane), len(sim.ranks) - 1)) % len(sim.ranks)
+        first, ranks = job_of(sim, lane.rank)
+        peer = first + (lane.rank - first + 1 + below(draw(sim, lane), ranks - 1)) % ranks
     if row.variation:
         size_bytes = round(size_bytes * lognormal(draw(sim, lane), float(row.variation)))
     lane.send_tag, lane.send_request = tag, request

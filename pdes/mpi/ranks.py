@@ -146,6 +146,7 @@ class Ranks(Nodes):
     # The program
     rows = table(ROW)
     first_row = table("i8")
+    job_start = table("i8")
     values = table("i8")
     list_start = table("i8")
     list_peers = table("i4")
@@ -199,6 +200,15 @@ class Ranks(Nodes):
 @inline
 def operand(sim: Ranks, lane: Any, row: Any, column_bit: int, value: int) -> int:
     return sim.values[value + lane.rank] if row.columns & column_bit else value
+
+
+@inline
+def job_of(sim: Ranks, rank: int) -> tuple[int, int]:
+    """The first rank of a rank's job, and how many it has."""
+    job = 0
+    while sim.job_start[job + 1] <= rank:
+        job += 1
+    return sim.job_start[job], sim.job_start[job + 1] - sim.job_start[job]
 
 
 @inline

@@ -32,6 +32,7 @@ class Call(State):
     size_bytes = integer()
     # Ranks on each node, if the communicator's members fill nodes evenly and in order; else 1.
     ranks_per_node = integer()
+    job_ranks = integer()
     sends = integer()
     receives = integer()
 

@@ -12,7 +12,7 @@ far. Each number up to the largest that a rank uses costs memory, so number them
 Op          Operands
 ==========  ======================================================================================
 END         none. Ends the lane; a rank has finished when all its lanes have.
-COMPUTE     size: picoseconds. variation. Flag EXPONENTIAL draws a time with that mean.
+COMPUTE     size: picoseconds. variation. Flag EXPONENTIAL draws a time with that mean. Flag IDLE.
 WORK        size: flops. extra: bytes of memory traffic. variation. Flag GPU.
 SEND        peer, size (bytes), tag, comm, request, variation (of the size).
             Flags GPU, SYNCHRONOUS, BUFFERED, PACK, DATAGRAM, LIST.
@@ -72,6 +72,7 @@ PACK = 8  # each message is packed before its send, or unpacked after its receiv
 LIST = 16
 DATAGRAM = 32  # open-loop traffic: no software cost, no receive, and its latency is recorded
 EXPONENTIAL = 64
+IDLE = 128  # a pause of exactly this long, which noise and slow nodes do not stretch
 
 # Bits of `columns`
 PEER_COLUMN, SIZE_COLUMN, EXTRA_COLUMN, TAG_COLUMN, COMM_COLUMN = 1, 2, 4, 8, 16
@@ -79,7 +80,7 @@ PEER_COLUMN, SIZE_COLUMN, EXTRA_COLUMN, TAG_COLUMN, COMM_COLUMN = 1, 2, 4, 8, 16
 # Special operands
 ANY = -1  # a receive's source or tag
 NOBODY = -2
-RANDOM_PEER = -3  # a datagram's destination: any other rank, drawn anew each time
+RANDOM_PEER = -3  # a datagram's destination: any other rank of its job, drawn anew each time
 BLOCKING = -1
 OWN_PROCESSOR = -1
 WORLD = 0
@@ -147,6 +148,8 @@ class Program:
     window_ps: tuple[int, int] = (0, 0)
     # Where a row came from, such as "halo.py, line 12", for error messages. It gets (rank, row).
     locate: Callable[[int, int], str] | None = None
+    # If several jobs were merged into this program: each one's first rank, and then the total.
+    job_start: NDArray[np.int64] | None = None
 
     @property
     def ranks(self) -> int:

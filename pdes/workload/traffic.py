@@ -169,12 +169,12 @@ def _add(tally: Tally, peer: int, size_bytes: int, times: float) -> None:
 
 @inline
 def _tally_send(tally: Tally, lane: Any, row: Any, times: float) -> None:
-    if row.flags & LIST:
+    peer = operand(tally, lane, row, PEER_COLUMN, row.peer)
+    if row.flags & LIST and peer != NOBODY:
         number = operand(tally, lane, row, EXTRA_COLUMN, row.extra)
         for place in range(tally.list_start[number], tally.list_start[number + 1]):
             _add(tally, tally.list_peers[place], tally.list_sizes[place], times)
     else:
-        peer = operand(tally, lane, row, PEER_COLUMN, row.peer)
         _add(tally, peer, operand(tally, lane, row, SIZE_COLUMN, row.size), times)
 
 
@@ -183,10 +183,7 @@ def _tally_collective(tally: Tally, lane: Any, row: Any, times: float) -> None:
     comm = operand(tally, lane, row, COMM_COLUMN, row.comm)
     if comm == NOBODY:
         return
-    lane.context, lane.group, lane.step = 2 * comm + 1, comm, 0
-    lane.position = collectives._position_in(tally, comm, lane.rank)
-    lane.root = collectives._root_of(tally, lane, row)
-    collectives._describe_sizes(tally, lane, row)
+    collectives.describe_call(tally, lane, row, comm)
     lane.stage = FLAT
     lane.choice = collectives._choose(tally, row.kind, tally.comms[comm].size, row.flags, False)
     if not tally.choices[lane.choice].two_level or tally.comms[comm].leaders == NONE:
@@ -201,11 +198,8 @@ def _tally_collective(tally: Tally, lane: Any, row: Any, times: float) -> None:
 def _tally_stage(tally: Tally, lane: Any, row: Any, times: float) -> None:
     if lane.choice == NONE or tally.choices[lane.choice].arity:
         return
-    call, group = tally.call, tally.comms[lane.group]
-    call.rank, call.ranks, call.root = lane.position, group.size, lane.root
-    call.ranks_per_node = group.ranks_per_node
-    step = 0
-    begin_step(call, step)
+    call, step = tally.call, 0
+    collectives.describe_step(tally, lane, row)
     while call_hook(tally.choices[lane.choice].algorithm, (call, step)):
         # A plug-in's peer may be out of range, which a simulation reports.
         if 0 <= call.send_to < (len(tally.ranks) if call.world_peers else call.ranks):
