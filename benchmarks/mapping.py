@@ -141,19 +141,16 @@ def growth(_: argparse.Namespace) -> None:
         last_s = wall_s
 
 
-def large(arguments: argparse.Namespace) -> None:
+def large(_: argparse.Namespace) -> None:
     """The time of auto on 65,536 ranks, beside that of simulating the same 20 LJS steps."""
-    print(table_head("Machine", "Allocation", "Simulating, s", "auto, s", "Ratio"))
-    for machine, allocation in (("bluegene-l", "compact"), ("frontier", "shared")):
-        blocked = api.prepare(
-            machine, "ljs", ranks=65536, params={"steps": 20}, allocation=allocation
-        )
-        simulating_s = timed(runtime_s, blocked)[1]
-        mapping_s = timed(place, blocked, allocation, "auto", runtime_s)[1]
-        figures = (
-            f"{figure:.2f}" for figure in (simulating_s, mapping_s, mapping_s / simulating_s)
-        )
-        print(table_row([machine, allocation, *figures]), flush=True)
+    api.prepare("bluegene-l", "ljs", ranks=64, mapping="auto")  # load the kernels
+    blocked = api.prepare("bluegene-l", "ljs", ranks=65536, params={"steps": 20})
+    simulating_s = timed(runtime_s, blocked)[1]
+    mapping_s = timed(place, blocked, "compact", "auto", runtime_s)[1]
+    print(table_head("Simulating, s", "auto, s", "Ratio"))
+    print(
+        table_row(f"{value:.2f}" for value in (simulating_s, mapping_s, mapping_s / simulating_s))
+    )
 
 
 STUDIES = {study.__name__: study for study in (tianhe, scotch, shuffled, growth, large)}

@@ -35,6 +35,7 @@ _EXPORTS = {
     "routing_rule": "pdes.plugins",
     "plot": "pdes.study.plot",
     "simulate": "pdes.api",
+    "simulate_jobs": "pdes.placement.jobs",
     "sweep": "pdes.study.sweep",
     "topology": "pdes.plugins",
 }

@@ -110,6 +110,11 @@ def test_bad_allocations_are_refused(nodes, allocation, message):
         nodes(allocation=allocation)
 
 
+def test_a_host_that_lacks_its_number_is_refused(nodes, file):
+    with pytest.raises(InputError, match="line 1: expected a host and its node's number"):
+        nodes(allocation=file("a01,\nb01,8\nc01,20\nd01,3\n"))
+
+
 def test_simple_mappings(nodes):
     job = {"ranks": 5, "ranks_per_node": 2, "allocation": "9,4,6"}
     assert nodes(**job) == [9, 9, 4, 4, 6]
@@ -141,6 +146,7 @@ def test_an_order_needs_a_torus(fat_tree):
         "\ufeffCN5:1\r\ncn9:2\r\n\r\ncn5:1\r\n",
         "rank 3=cn5 slot=1\nrank 0=+n0 slot=0\nrank 1=cn9 slot=0\nRANK 2 = cn9 slot=1:0-3\n",
         "rank;node\n1;9\n0;5\n2;9\n3;5\n",
+        "Node,Rank,Core\n9,1,0\n5,0,0\n9,2,1\n5,3,1\n",
         "# by number\n5\n9\n9\nnode5\n",
         "5 9 9 5\n",
         "node 5\nnode 9\nnode 9\nnode 5\n",

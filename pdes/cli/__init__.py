@@ -24,6 +24,7 @@ COMMANDS = {
     "record": "record a trace of an MPI program",
     "extrapolate": "scale recorded traces up to more ranks",
     "map": "write a placement of ranks for a job launcher",
+    "jobs": "predict how jobs slow each other on one machine",
     "calibrate": "fit a machine to benchmark results",
 }
 INTERRUPTED = 130

@@ -78,11 +78,15 @@ def map_ranks(
     result = api.run(mapped, workers, sync, progress)
     before = after = _score(result)
     if not np.array_equal(mapped.node_of_rank, blocked.node_of_rank):
-        before = _score(api.run(blocked, workers, sync, progress))
+        baseline = api.run(blocked, workers, sync, progress)
+        before = _score(baseline)
+        if plain_name(str(mapping)) == "auto" and before.runtime_s < after.runtime_s:
+            notice = "auto kept the block mapping: the trial's winner was slower in the full run."
+            result, after = replace(baseline, notices=[*baseline.notices, notice]), before
     notices = list(result.notices)
     if not nodes.hosts and result.nodes > 1:
         notices.append("The file has the model's node names; --hosts or --allocation gives yours.")
-    names = host_names(nodes, mapped.topology, mapped.node_of_rank.tolist())
+    names = host_names(nodes, mapped.topology, result.details.scenario.node_of_rank.tolist())
     return Advice(before, after, names, result, notices)
 
 

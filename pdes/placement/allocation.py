@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +16,17 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.machine.messages import nearest
 from pdes.machine.schema import plain_name
-from pdes.placement.hosts import expand, is_number, number_in, read_lines, words
+from pdes.placement.hosts import (
+    HOST_TITLES,
+    NODE_TITLES,
+    Line,
+    expand,
+    is_number,
+    number_in,
+    read_lines,
+    titled_columns,
+    words,
+)
 
 if TYPE_CHECKING:
     from pdes.model.scenario import Scenario
@@ -29,7 +39,6 @@ Nodes = NDArray[np.integer]
 RULES = ("compact", "random", "shared")
 # Open MPI's and MPICH's host files add these to a host.
 SLOT_COUNT = re.compile(r"\b(max[-_])?slots\s*=\s*\d+|:\d+\b", re.IGNORECASE)
-TITLES = {"host", "hosts", "hostname", "node", "nodes", "nodelist", "name", "rank"}
 
 
 @dataclass(frozen=True)
@@ -117,7 +126,7 @@ def list_hosts(text: str, topology: Topology, any_name: bool = False) -> list[Li
             f"({', '.join(RULES)}).{nearest(text, RULES)}"
         )
     unique: dict[str, Listed] = {}
-    for entry in _entries(without_titles(lines), topology):
+    for entry in _entries(lines, topology):
         if unique.setdefault(entry.host.lower(), entry).node != entry.node:
             raise InputError(f"{entry.where}: {entry.host} is already another node")
     return list(unique.values())
@@ -128,22 +137,25 @@ def _is_host_list(text: str) -> bool:
     return bool(re.search(r"[\d,]", text)) or text in ("localhost", platform.node())
 
 
-def without_titles(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    """Drop a first line that names the columns."""
-    return lines[1:] if lines and set(words(lines[0][1].lower())) <= TITLES else lines
+def _entries(lines: list[Line], topology: Topology) -> Iterator[Listed]:
+    """Either every line is a host and its node's number, or all words are hosts."""
+    lines, is_titled = titled_columns(lines, HOST_TITLES, NODE_TITLES)
+    rows = [(where, words(SLOT_COUNT.sub("", line))) for where, line in lines]
+    paired = is_titled or any(_is_pair(cells) for _, cells in rows)
+    for where, cells in rows:
+        if not paired:
+            for host in (host for cell in cells for host in expand(cell, where)):
+                node = find_node(host, topology)
+                yield Listed(where, host, number_in(host) if node is None else node)
+        elif _is_pair(cells):
+            for node, host in enumerate(expand(cells[0], where), int(cells[1])):
+                yield Listed(where, host, node)
+        else:
+            raise InputError(f"{where}: expected a host and its node's number, as in 'a01n01 0'")
 
 
-def _entries(lines: Iterable[tuple[str, str]], topology: Topology) -> Iterator[Listed]:
-    for where, line in lines:
-        cells = words(SLOT_COUNT.sub("", line))
-        if len(cells) == 2 and is_number(cells[1]) and re.search("[a-zA-Z]", cells[0]):
-            first_node = int(cells[1])
-            for offset, host in enumerate(expand(cells[0], where)):
-                yield Listed(where, host, first_node + offset)
-            continue
-        for host in (host for cell in cells for host in expand(cell, where)):
-            node = find_node(host, topology)
-            yield Listed(where, host, number_in(host) if node is None else node)
+def _is_pair(cells: list[str]) -> bool:
+    return len(cells) == 2 and is_number(cells[1]) and bool(re.search("[a-zA-Z]", cells[0]))
 
 
 def find_node(name: str, topology: Topology) -> int | None:

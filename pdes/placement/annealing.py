@@ -18,8 +18,9 @@ DISTANCE_POWER = 1.3
 FIRST_TEMPERATURE, LAST_TEMPERATURE = 2.0, 0.2
 
 
-def anneal(graph: Graph, target: Target, position: Integers, seed: int) -> Integers:
-    """New positions for a graph that has one vertex on each node."""
+def anneal(graph: Graph, target: Target, seed: int) -> Integers:
+    """New positions for a graph whose vertex i starts on the target's node i."""
+    position = np.arange(target.size)
     if not len(graph.weight):
         return position
     sweeps = min(MAX_EDGE_VISITS // (2 * len(graph.weight)), MAX_SWEEPS)
@@ -29,8 +30,8 @@ def anneal(graph: Graph, target: Target, position: Integers, seed: int) -> Integ
     cost = np.arange(np.ptp(target.coordinates, axis=0).sum() + 1) ** DISTANCE_POWER
     unit = graph.matrix().max(axis=1).mean()
     temperatures = unit * np.geomspace(FIRST_TEMPERATURE, LAST_TEMPERATURE, sweeps + 1)
-    vertex_at, place = np.argsort(position), target.coordinates[position]
-    position, random = position.copy(), np.random.default_rng(seed)
+    vertex_at, place = position.copy(), target.coordinates.copy()
+    random = np.random.default_rng(seed)
     for temperature in temperatures:
         draws = random.random((graph.size, 3))
         _sweep(graph, position, vertex_at, place, nearby, target.rings, cost / temperature, draws)

@@ -85,7 +85,7 @@ def _by_hops(scenario: Scenario, graph: Graph, target: Target, block: Integers) 
     one_way = pairs.row < pairs.col
     one, other, weight = pairs.row[one_way], pairs.col[one_way], pairs.data[one_way]
     seen = {hash(block.tobytes())}
-    seed = scenario.seed % 2**30  # METIS takes 32 bits
+    seed = scenario.seed % 2**20 * 2**10  # even, and within METIS's 32 bits
     for method, position in candidates(graph, target, scenario.ranks_per_node, seed):
         if (key := hash(position.tobytes())) not in seen:
             seen.add(key)

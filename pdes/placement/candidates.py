@@ -27,36 +27,39 @@ def candidates(graph: Graph, target: Target, capacity: int, seed: int) -> Iterat
         keys = np.vstack([keys, grid.coordinates])
         if tiled := tile(grid, graph, capacity):
             group, tiles = tiled
-            for method, position in _lay_grid(contract(graph, group), tiles, target, seed):
+            for method, position in _fold(tiles, target):
                 yield method, position[group]
+            if capacity > 1:
+                between = contract(graph, group)
+                for method, position in _bisect(between, target, tiles.coordinates, seed):
+                    yield f"{method} of a grid's tiles", position[group]
     # Empty seats are ranks without traffic.
     graph = graph._replace(start=np.pad(graph.start, (0, slots - ranks), "edge"))
     if capacity > 1:
         # The app's own numbering may already group its ranks well.
         group = np.arange(slots) // capacity
-        position = halve(contract(graph, group), target, keys[:1, : target.size], seed)
-        yield "bisection of whole nodes", position[group[:ranks]]
+        in_order = keys[:1, : target.size]
+        for method, position in _bisect(contract(graph, group), target, in_order, seed):
+            yield f"{method} of whole nodes", position[group[:ranks]]
     attempts = int(np.clip(EDGES_PER_ATTEMPT // (len(graph.weight) + slots), 1, MAX_ATTEMPTS))
     for attempt in range(attempts):
-        # Ignoring the way round a ring makes early cuts agree on their direction.
-        seen = target._replace(rings=2 * target.rings) if attempt % 2 else target
-        position = halve(graph, seen, keys, seed + attempt)
-        yield "recursive bisection", position[:ranks]
-        if len(target.rings):
-            moved = anneal(
-                contract(graph, position), target, np.arange(target.size), seed + attempt
-            )
-            yield "bisection and annealing", moved[position[:ranks]]
+        for method, position in _bisect(graph, target, keys, seed + attempt):
+            yield method, position[:ranks]
 
 
-def _lay_grid(graph: Graph, grid: Grid, target: Target, seed: int) -> Iterator[Candidate]:
+def _fold(grid: Grid, target: Target) -> Iterator[Candidate]:
     """Positions for a grid that has one vertex for each node."""
-    yield "a grid in order", np.arange(graph.size)
+    yield "a grid in order", np.arange(target.size)
     if box := target.box():
         position_at = np.argsort(np.ravel_multi_index(tuple(target.coordinates.T), box))
         for coordinates in islice(folds(grid, box), FOLDS_TRIED):
             yield "a folded grid", position_at[np.ravel_multi_index(tuple(coordinates), box)]
-    position = halve(graph, target, grid.coordinates, seed)
-    yield "a bisected grid", position
+
+
+def _bisect(graph: Graph, target: Target, keys: Integers, seed: int) -> Iterator[Candidate]:
+    # Every other try ignores the way round a ring, which makes early cuts agree on a direction.
+    seen = target._replace(rings=2 * target.rings) if seed % 2 else target
+    position = halve(graph, seen, keys, seed)
+    yield "bisection", position
     if len(target.rings):
-        yield "a bisected grid and annealing", anneal(graph, target, position, seed)
+        yield "annealed bisection", anneal(contract(graph, position), target, seed)[position]

@@ -14,10 +14,15 @@ MAX_FILE_BYTES = 1 << 30
 WORD = re.compile(r"(?:\[[^\[\]]*\]|[^\s,;\"'])+")
 RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 HOST_NAME = re.compile(r"\w[\w.+-]*")
+HOST_TITLES = {"host", "hosts", "hostname", "name", "nodelist"}
+NODE_TITLES = {"node", "nodes"}
+
+# Its place, for messages, and its text.
+Line = tuple[str, str]
 
 
-def read_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each line that holds more than a comment or empty cells, after its place for messages."""
+def read_lines(path: Path) -> Iterator[Line]:
+    """Each line that holds more than a comment or empty cells."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB")
@@ -35,6 +40,24 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
 def words(line: str) -> list[str]:
     # Results call a node "node 12", which is one name.
     return WORD.findall(re.sub(r"(?i)\bnode (?=\d)", "node", line))
+
+
+def titled_columns(lines: list[Line], *wanted: set[str]) -> tuple[list[Line], bool]:
+    """The lines without their titles, and whether those named the wanted columns.
+
+    If they did, each line is cut down to these columns, in this order.
+    """
+    titles = words(lines[0][1].lower()) if lines else []
+    found = [[index for index, title in enumerate(titles) if title in names] for names in wanted]
+    if not all(found):
+        return lines[len(titles) == 1 and any(found) :], False
+    chosen = []
+    for where, line in lines[1:]:
+        cells = words(line)
+        if len(cells) != len(titles):
+            raise InputError(f"{where}: expected a value for each of {', '.join(titles)}")
+        chosen.append((where, ",".join(cells[indices[0]] for indices in found)))
+    return chosen, True
 
 
 def is_number(word: str) -> bool:

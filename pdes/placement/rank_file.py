@@ -12,8 +12,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pdes.errors import InputError
-from pdes.placement.allocation import Allocation, Nodes, find_node, without_titles
-from pdes.placement.hosts import expand, is_number, read_lines, words
+from pdes.placement.allocation import Allocation, Nodes, find_node
+from pdes.placement.hosts import (
+    HOST_TITLES,
+    NODE_TITLES,
+    Line,
+    expand,
+    is_number,
+    read_lines,
+    titled_columns,
+    words,
+)
 
 if TYPE_CHECKING:
     from pdes.model.scenario import Scenario
@@ -62,8 +71,7 @@ def host_names(allocation: Allocation, topology: Topology, nodes: list[int]) -> 
 
 def read_rank_file(path: Path, scenario: Scenario, allocation: Allocation) -> Nodes:
     """Each rank's node, from any of the formats or from lines of `rank node`."""
-    lines = without_titles(list(read_lines(path)))
-    return checked_mapping(_assignments(lines), str(path), scenario, allocation)
+    return checked_mapping(_assignments(list(read_lines(path))), str(path), scenario, allocation)
 
 
 def checked_mapping(
@@ -93,9 +101,10 @@ def checked_mapping(
     return np.array(node_of_rank, np.int64)
 
 
-def _assignments(lines: list[tuple[str, str]]) -> Iterator[Assignment]:
+def _assignments(lines: list[Line]) -> Iterator[Assignment]:
+    lines, is_titled = titled_columns(lines, {"rank"}, HOST_TITLES | NODE_TITLES)
     first = words(lines[0][1]) if lines else []
-    numbered = len(lines) > 1 and len(first) == 2 and is_number(first[0])
+    numbered = is_titled or (len(lines) > 1 and len(first) == 2 and is_number(first[0]))
     next_rank = 0
     for where, line in lines:
         cells = words(line)
@@ -103,7 +112,7 @@ def _assignments(lines: list[tuple[str, str]]) -> Iterator[Assignment]:
             yield where, int(match[1]), match[2]
         elif numbered:
             if len(cells) != 2 or not is_number(cells[0]):
-                raise InputError(f"{where}: expected a rank and its node, as on the first line")
+                raise InputError(f"{where}: expected a rank and its node, as in '0 cn12'")
             yield where, int(cells[0]), cells[1]
         else:
             for host in _hosts_in_order(cells, where):

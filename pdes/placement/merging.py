@@ -1,0 +1,122 @@
+"""Joins several jobs' programs into one, in which each job keeps its own communicators."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.mpi.layout import survey
+from pdes.workload import program as ops
+from pdes.workload.program import COLUMN_BITS, Collective, Program
+
+WAITING_PHASE = "before its start"
+PROLOGUE_ROWS = 2
+
+
+class Offsets(NamedTuple):
+    """Where a job's numbers start in the merged program."""
+
+    rank: int
+    comm: int
+    list: int
+    phase: int
+    value: int
+
+
+def merge(programs: Sequence[Program], names: Sequence[str], starts_ps: Sequence[int]) -> Program:
+    """The jobs' ranks follow each other in order. The last row is an END that no rank runs."""
+    parts, at = [], Offsets(rank=0, comm=1, list=0, phase=1, value=0)
+    for program, start_ps in zip(programs, starts_ps, strict=True):
+        end_rows = survey(program).layouts["end_row"]
+        part = _delayed(_shifted(program, at), end_rows, start_ps, at.phase)
+        parts.append(part)
+        sizes = part.ranks, len(part.comm_start) - 1, len(part.list_start) - 1, len(part.phases)
+        at = Offsets(*np.add(at, (*sizes, len(part.values))).tolist())
+    job_start = np.cumsum([0, *(part.ranks for part in parts)])
+    row_start = np.cumsum([0, *(len(part.rows) for part in parts)])
+
+    def joined(table: str) -> NDArray[Any]:
+        return np.concatenate([getattr(part, table) for part in parts])
+
+    def starts(table: str, *first_sizes: int) -> NDArray[np.int64]:
+        sizes = [np.diff(getattr(part, table)) for part in parts]
+        return np.cumsum(np.concatenate([[0, *first_sizes], *sizes]))
+
+    def locate(rank: int, row: int) -> str:
+        job = int(np.searchsorted(job_start, rank, "right")) - 1
+        find, own_rank = parts[job].locate, rank - job_start[job]
+        place = f": {find(own_rank, row - row_start[job])}" if find else ""
+        return f"rank {own_rank} of job {names[job]}{place}"
+
+    phases = [f"{name}: {phase}" for name, part in zip(names, parts) for phase in part.phases]  # noqa: B905
+    return Program(
+        rows=np.concatenate([joined("rows"), np.zeros(1, ops.ROW)]).astype(ops.ROW),
+        first_row=joined("first_row") + np.repeat(row_start[:-1], np.diff(job_start)),
+        comm_start=starts("comm_start", at.rank),
+        comm_members=np.append(np.arange(at.rank, dtype=np.int32), joined("comm_members")),
+        values=joined("values"),
+        list_start=starts("list_start"),
+        list_peers=joined("list_peers"),
+        list_sizes=joined("list_sizes"),
+        phases=[WAITING_PHASE, *phases],
+        locate=locate,
+        job_start=job_start,
+    )
+
+
+def only(merged: Program, ranks: slice) -> Program:
+    """A merged program in which the other ranks do nothing. Its random draws stay the same."""
+    first_row = np.full(merged.ranks, len(merged.rows) - 1)
+    first_row[ranks] = merged.first_row[ranks]
+    return replace(merged, first_row=first_row)
+
+
+def _shifted(program: Program, at: Offsets) -> Program:
+    """The program with its ranks, communicators, lists and phases renumbered."""
+    rows, values = program.rows.copy(), [program.values]
+    op = rows["op"]
+    messages, collectives = (op == ops.SEND) | (op == ops.RECEIVE), op == ops.COLLECTIVE
+    for name, chosen, offset in (
+        ("peer", messages, at.rank),
+        ("comm", messages | collectives, at.comm),
+        ("extra", (messages | collectives) & (rows["flags"] & ops.LIST > 0), at.list),
+        ("tag", collectives & (rows["kind"] == Collective.ALLTOALLV), at.list),
+        ("size", op == ops.PHASE, at.phase),
+    ):
+        in_column = rows["columns"] & COLUMN_BITS[name] > 0
+        # Negative operands are not numbers but meanings, such as ANY.
+        rows[name][chosen & ~in_column & (rows[name] >= 0)] += offset
+        rows[name][in_column] += at.value - at.rank
+        if offset and (chosen & in_column).any():
+            # One column may serve as a peer and as a size, so each use gets its own copy.
+            rows[name][chosen & in_column] += len(values) * len(program.values)
+            values.append(np.where(program.values >= 0, program.values + offset, program.values))
+    return replace(
+        program,
+        rows=rows,
+        values=np.concatenate(values),
+        comm_members=program.comm_members + at.rank,
+        list_peers=program.list_peers + at.rank,
+    )
+
+
+def _delayed(program: Program, end_rows: NDArray[Any], start_ps: int, first_phase: int) -> Program:
+    """The program with each rank first waiting for its start, then entering its first phase."""
+    firsts, sharer, code = np.unique(program.first_row, return_index=True, return_inverse=True)
+    lengths = end_rows[sharer] - firsts + PROLOGUE_ROWS
+    new_firsts = np.cumsum(lengths) - lengths
+    source = np.arange(lengths.sum()) + np.repeat(firsts - PROLOGUE_ROWS - new_firsts, lengths)
+    prologue = np.zeros(PROLOGUE_ROWS, ops.ROW)
+    prologue["op"], prologue["size"] = (ops.COMPUTE, ops.PHASE), (start_ps, first_phase)
+    prologue["flags"][0] = ops.IDLE
+    rows = program.rows.take(source, mode="clip")
+    rows[new_firsts[:, None] + np.arange(PROLOGUE_ROWS)] = prologue
+    find = program.locate
+    return replace(
+        program,
+        rows=rows,
+        first_row=new_firsts[code],
+        locate=(lambda rank, row: find(rank, max(int(source[row]), 0))) if find else None,
+    )
