@@ -92,8 +92,8 @@ def grouped(*keys: NDArray[np.integer]) -> Integers:
     return np.unique(mixed(*keys), return_inverse=True)[1]
 
 
-def mixed(*keys: NDArray[np.integer]) -> NDArray[np.uint64]:
-    """A 64-bit hash of each combination of keys."""
+def mixed(*keys: NDArray[np.generic]) -> NDArray[np.uint64]:
+    """A 64-bit hash of each combination of keys, which are whole numbers."""
     state = np.ones(len(keys[0]), np.uint64)
     for key in keys:
         state = (state + key.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)

@@ -78,7 +78,7 @@ class Pattern:
         """
         events, rows = self.events, self.events.rows
         ordered = events.are(ops.SEND, ops.COLLECTIVE, ops.LOOP, ops.NEXT)
-        before = np.cumsum(ordered) - ordered
+        before: Integers = np.cumsum(ordered) - ordered
         before -= before[np.searchsorted(events.rank, np.arange(events.ranks))][events.rank]
         at = np.flatnonzero(ordered | events.are(ops.RECEIVE))
         keys = (
@@ -127,7 +127,7 @@ def _find_grid(events: Events, links: Integers, users: Integers) -> Grid:
         if min(shape) == 1:
             continue
         direct = Grid(shape, (False,) * len(shape)).offsets(ranks, peers)
-        grid = Grid(shape, tuple((2 * abs(direct) > shape).any(axis=0).tolist()))
+        grid = Grid(shape, tuple(np.ravel((2 * abs(direct) > shape).any(axis=0)).tolist()))
         offsets = grid.offsets(ranks, peers)
         if (reach := abs(offsets).max(initial=0)) <= MAX_REACH:
             scored.append(((grouped(*offsets.T).max(initial=0), reach, len(shape)), grid))

@@ -158,7 +158,7 @@ def _message_sites(pattern: Pattern) -> Sites:
     events = pattern.events
     index = np.flatnonzero(events.are(ops.SEND))
     offset = pattern.offset[index]
-    keys = mixed(offset, numbered(events.rank[index], offset), events.turns[index].astype(int))
+    keys = mixed(offset, numbered(events.rank[index], offset), events.turns[index])
     return index, keys, _shares_of_mean(keys, events.rows["size"][index])
 
 
@@ -167,7 +167,7 @@ def _collective_sites(pattern: Pattern) -> Sites:
     index = np.flatnonzero(events.are(ops.COLLECTIVE))
     family = pattern.family[index]
     number = numbered(events.rank[index], family)
-    keys = mixed(family, number, events.rows["kind"][index], events.turns[index].astype(int))
+    keys = mixed(family, number, events.rows["kind"][index], events.turns[index])
     return index, keys, _shares_of_mean(keys, _blocks(pattern, index))
 
 

@@ -19,7 +19,7 @@ from pdes.workload.record.folder import (
     read_manifest,
 )
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import Calls, Source, new_records, starts_of
+from pdes.workload.traces.calls import Calls, Source, latest, new_records, starts_of
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.trace import Trace
 
@@ -187,7 +187,7 @@ def _number_communicators(raw: Raw, roles: Roles, calls: Calls) -> None:
     communicates = (kind >= kinds.SEND) & (kind <= kinds.COLLECTIVE)
     world = np.repeat(raw["comm"][calls.rank_start[:-1] + 1], np.diff(calls.rank_start))
     uses = np.flatnonzero((communicates | (roles == Role.MATCH)) & (raw["comm"] != world))
-    found = calls.latest(made, raw["comm"][made], uses, raw["comm"][uses])
+    found = latest(calls.rank_start, made, raw["comm"][made], uses, raw["comm"][uses])
     records["comm"][uses] = np.array([*numbers, len(identities)])[found]
     # These go on from the record before, and are not to be counted as calls.
     records["flags"][roles == Role.POLLS] |= kinds.SAME_CALL
@@ -199,7 +199,9 @@ def _follow_matched_probes(raw: Raw, roles: Roles, calls: Calls) -> None:
     records = calls.records
     receives = np.flatnonzero((roles == Role.RECEIVE_MATCHED) & (records["kind"] == kinds.RECEIVE))
     probes = np.flatnonzero(roles == Role.MATCH)
-    found = calls.latest(probes, raw["request"][probes], receives, raw["request"][receives + 1])
+    found = latest(
+        calls.rank_start, probes, raw["request"][probes], receives, raw["request"][receives + 1]
+    )
     calls.refuse(receives[found < 0], "no probe reserved its message")
     for name in ("comm", "peer", "tag"):
         records[name][receives] = records[name][probes[found]]
@@ -232,7 +234,7 @@ def _confirm_cancellations(raw: Raw, calls: Calls) -> None:
     waits = np.flatnonzero(records["kind"] == kinds.WAIT)
     events = np.union1d(cancels, waits)
     claims = waits[raw["bytes"][waits] != 0]
-    found = calls.latest(events, raw["request"][events], claims, raw["request"][claims])
+    found = latest(calls.rank_start, events, raw["request"][events], claims, raw["request"][claims])
     confirmed = claims[(found >= 0) & (records["kind"][events[found]] == kinds.CANCEL)]
     records["flags"][confirmed] ^= kinds.MATCHED | kinds.CANCELLED
 
@@ -245,7 +247,9 @@ def _wait_for_both_halves(roles: Roles, calls: Calls) -> None:
         return
     is_wait = records["kind"] == kinds.WAIT
     posts, waits = np.flatnonzero(named & ~is_wait), np.flatnonzero(is_wait)
-    found = calls.latest(posts, records["request"][posts], waits, records["request"][waits])
+    found = latest(
+        calls.rank_start, posts, records["request"][posts], waits, records["request"][waits]
+    )
     twice = waits[(found >= 0) & (roles[posts[found]] == Role.EXCHANGE)]
     # MPICH leaves this call's status unset.
     records["flags"][twice] &= ~np.uint16(kinds.MATCHED)
