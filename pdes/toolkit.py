@@ -13,6 +13,7 @@ from pdes.network.fabric import (
     port_count,
     random_below,
 )
+from pdes.network.routing import queueing_ps
 from pdes.network.topologies import dragonfly, fat_tree, graph, torus
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "neighbour",
     "patterns",
     "port_count",
+    "queueing_ps",
     "random_below",
     "torus",
 ]

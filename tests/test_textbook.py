@@ -66,6 +66,15 @@ def test_valiant_and_ugal_beat_minimal_routing_on_a_shift_between_groups():
     assert accepted("ugal", load=0.7) > 0.63
 
 
+def test_ugal_spreads_a_two_group_job_over_the_idle_groups():
+    def seconds(routing):
+        job = dict(nodes=256, ranks_per_node=1, params={"op": "alltoall", "size": 16384})
+        overrides = {"network.routing": routing, "mpi.collectives.alltoall": "scattered"}
+        return pdes.simulate("frontier", "collective", overrides=overrides, **job).runtime_s
+
+    assert seconds("ugal") < seconds("minimal") / 6
+
+
 @pytest.mark.parametrize("routing", TORUS_RULES)
 def test_a_long_torus_does_alltoall_worse_than_a_cube(routing):
     def seconds(shape):

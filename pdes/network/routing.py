@@ -13,7 +13,7 @@ from pdes.errors import InputError
 from pdes.jit import inline
 from pdes.machine.messages import nearest
 from pdes.machine.schema import Network, plain_name
-from pdes.network.fabric import MAX_CHANNELS, PACKET, Fabric, backlog_ps, has_failed
+from pdes.network.fabric import MAX_CHANNELS, PACKET, Fabric, backlog_ps, has_credit, has_failed
 from pdes.network.topology import MAX_PORTS, Topology
 from pdes.plugin_checks import check_compiles
 
@@ -90,6 +90,15 @@ def wrapped(number: int, count: int) -> int:
 def load_ps(net: Fabric, here: int, port: int) -> float:
     """A port's backlog, or infinity if it has failed."""
     return np.inf if has_failed(net, here, port) else backlog_ps(net, here, port)
+
+
+@inline
+def queueing_ps(net: Fabric, here: int, port: int, channel: int, packet: Any) -> float:
+    """A port's load, and the time to drain the buffer beyond it if that is full."""
+    if has_credit(net, here, port, channel, packet):
+        return load_ps(net, here, port)
+    link = net.links[net.ports[net.port_start[here] + port].link]
+    return load_ps(net, here, port) + link.buffer_bytes * link.ps_per_byte
 
 
 @inline

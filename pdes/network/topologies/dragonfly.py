@@ -16,7 +16,7 @@ from pdes.errors import InputError
 from pdes.jit import inline, routine
 from pdes.machine.schema import Network
 from pdes.network.fabric import Fabric, random_below
-from pdes.network.routing import arrive_by_switches, divide, divisor, load_ps, wrapped
+from pdes.network.routing import arrive_by_switches, divide, divisor, queueing_ps, wrapped
 from pdes.network.topology import (
     GLOBAL_LINK,
     LINK,
@@ -117,12 +117,27 @@ def random_switch(net: Fabric, here: int, last: int, packet: Any) -> int:
 
 
 @inline
-def _follow_via(net: Fabric, here: int, last: int, packet: Any) -> int:
+def _leg_channel(net: Fabric, here: int, goal: int, is_last_leg: bool) -> int:
     """Each leg has two channels, the second for the group in which it ends."""
+    return 2 * is_last_leg + (group_of(net, here) == group_of(net, goal))
+
+
+@inline
+def _cost_ps(net: Fabric, here: int, via: int, last: int, packet: Any) -> float:
+    """The wait at the first port of the route through `via`, times the route's hops."""
+    port, channel = port_towards(net, here, via, packet), _leg_channel(net, here, via, via == last)
+    wait_ps = queueing_ps(net, here, port, channel, packet)
+    if wait_ps == 0:
+        return 0.0
+    return wait_ps * (hops_between(net, here, via, packet) + hops_between(net, via, last, packet))
+
+
+@inline
+def _follow_via(net: Fabric, here: int, last: int, packet: Any) -> int:
     if packet.via == here:
         packet.via = STRAIGHT
     goal = last if packet.via == STRAIGHT else packet.via
-    packet.channel = 2 * (packet.via == STRAIGHT) + (group_of(net, here) == group_of(net, goal))
+    packet.channel = _leg_channel(net, here, goal, packet.via == STRAIGHT)
     return port_towards(net, here, goal, packet)
 
 
@@ -146,19 +161,16 @@ def valiant(net: Fabric, here: int, packet: Any) -> int:
 
 @routing_rule("ugal", "dragonfly", channels=4, options={"bias_ns": 0.0})
 def ugal(net: Fabric, here: int, packet: Any) -> int:
-    """At the first switch, take Valiant's route if its backlog times its hops is the smaller."""
+    """At the first switch, take Valiant's route if its wait times its hops is the smaller."""
     last, exit_port = last_hop(net, packet)
     if here == last:
         return exit_port
     if packet.via == UNDECIDED:
         packet.via = STRAIGHT
-        straight_ps = load_ps(net, here, port_towards(net, here, last, packet))
+        straight_ps = _cost_ps(net, here, last, last, packet)
         if straight_ps > 0:
-            straight_ps *= hops_between(net, here, last, packet)
             via = random_switch(net, here, last, packet)
-            hops = hops_between(net, here, via, packet) + hops_between(net, via, last, packet)
-            detour_ps = hops * load_ps(net, here, port_towards(net, here, via, packet))
-            if detour_ps + 1000 * net.options[0] < straight_ps:
+            if _cost_ps(net, here, via, last, packet) + 1000 * net.options[0] < straight_ps:
                 packet.via = via
     return _follow_via(net, here, last, packet)
 
