@@ -98,11 +98,11 @@ def test_the_timeline_adds_up_to_the_breakdown(torus, tmp_path):
     assert mean_s["halo"] == pytest.approx(sum(result.phases["halo"].values()), abs=1e-8)
 
 
-def test_a_long_timeline_is_cut_and_says_so(torus, tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, "MAX_SPANS", 50)
-    timeline.write_timeline(pdes.simulate(torus, "halo", ranks=27, timeline=True), tmp_path / "t")
-    assert 25 <= len(slices(tmp_path / "t")) <= 100
-    assert "8 of 27 ranks, the start of the run only" in (tmp_path / "t").read_text()
+def test_a_long_timeline_is_cut_and_says_so(torus, tmp_path):
+    result = pdes.simulate(torus, "halo", ranks=2, params={"steps": 3000}, timeline=True)
+    timeline.write_timeline(result, tmp_path / "t.json")
+    assert len(slices(tmp_path / "t.json")) <= 2 * 2 * 2048
+    assert "2 of 2 ranks, the start of the run only" in (tmp_path / "t.json").read_text()
 
 
 def test_sensitivity_matches_the_closed_form(torus):

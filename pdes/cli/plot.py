@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=options.output_path,
+        type=options.output_file,
         required=True,
         metavar="FILE",
         help="a .png, .svg or .pdf file",

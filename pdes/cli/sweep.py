@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=options.output_path,
+        type=options.output_file,
         metavar="FILE.csv",
         help="write rows here as they finish, and resume from it (default: standard output)",
     )

@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from pdes.machine.units import parse_seconds
 from pdes.study.style import GREY, format_time
@@ -76,3 +76,9 @@ def in_one_unit(axis: Axis, label: str, largest_s: float) -> str:
     unit_s = parse_seconds(f"1 {unit}")
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / unit_s:g}"))
     return f"{label} ({unit})"
+
+
+def log_marks(low: float, high: float) -> LogLocator:
+    """Enough ticks to read a logarithmic axis by, however little it spans."""
+    marks = (1, 1.5, 2, 3, 5, 7) if high < 8 * low else (1, 2, 5) if high < 500 * low else (1,)
+    return LogLocator(subs=marks, numticks=99)

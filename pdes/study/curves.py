@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from pdes.errors import InputError
-from pdes.study.canvas import Canvas, in_one_unit, panels
+from pdes.study.canvas import Canvas, in_one_unit, log_marks, panels
 from pdes.study.data import Data, scaling_of
 from pdes.study.design import SIZES
 from pdes.study.measured import Measured
@@ -246,8 +246,7 @@ def _y_axis(axes: Axes, data: Data, y: str, is_log: bool) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: scale.write(value)))
     if low > 0 and (is_log or high > 2 * LINEAR_SPAN * low):
         axes.set_yscale("log")
-        marks = (1, 1.5, 2, 3, 5, 7) if high < 8 * low else (1, 2, 5) if high < 500 * low else (1,)
-        axes.yaxis.set_major_locator(LogLocator(subs=marks, numticks=99))
+        axes.yaxis.set_major_locator(log_marks(low, high))
         axes.yaxis.set_minor_formatter(NullFormatter())
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: scale.write(value)))
     else:

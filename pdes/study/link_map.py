@@ -26,6 +26,7 @@ MAX_ACROSS = 48
 MAX_ROUND = 96
 MAX_NAMES = 18
 Numbers = NDArray[Any]
+Path = Callable[[Numbers, Numbers], Numbers]
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,26 @@ def link_map(result: Result) -> tuple[Canvas, str]:
     return figure, caption
 
 
-def _draw(axes: Axes, loads: Loads, places: Numbers, wrap: bool = False, dot: float = 14) -> None:
-    """`places` holds x + iy for each vertex. With `wrap`, a long link becomes a stub."""
+def _straight(starts: Numbers, ends: Numbers) -> Numbers:
+    return np.stack([starts, ends], axis=1)
+
+
+def _stubs_for_long(starts: Numbers, ends: Numbers) -> Numbers:
+    """On a grid, a link that wraps round leaves by the edge instead of crossing the rest."""
+    steps = np.abs(ends - starts)
+    return _straight(starts, np.where(steps > 1, starts - 0.7 * (ends - starts) / steps, ends))
+
+
+def _bowed(starts: Numbers, ends: Numbers) -> Numbers:
+    """On a circle, chords bow inwards so that those between neighbours can be seen."""
+    along = np.linspace(0, 1, 13)
+    is_chord = np.isclose(np.abs(starts), np.abs(ends))[:, None]
+    lines = np.outer(starts, 1 - along) + np.outer(ends, along)
+    return lines * (1 - is_chord * along * (1 - along))
+
+
+def _draw(axes: Axes, loads: Loads, places: Numbers, path: Path, dot: float) -> None:
+    """`places` holds x + iy for each vertex, and `path` gives the points between two of them."""
     spots, spot_of = np.unique(places[loads.vertices], return_inverse=True)
     index = np.zeros(len(places), np.int64)
     index[loads.vertices] = spot_of
@@ -67,17 +86,17 @@ def _draw(axes: Axes, loads: Loads, places: Numbers, wrap: bool = False, dot: fl
     np.maximum.at(busiest, pair_of, loads.busy)
     order = np.argsort(busiest, kind="stable")  # the busiest are drawn last, on top
     starts, ends = (spots[end[order]] for end in np.divmod(pairs, len(spots)))
-    colours = loads.key.to_rgba(busiest[order])
-    if wrap:
-        steps = np.abs(ends - starts)
-        ends = np.where(steps > 1, starts - (ends - starts) / np.maximum(steps, 1) * 0.7, ends)
-    is_dot = starts == ends
-    segments = np.stack([starts, ends], axis=1)[~is_dot]
-    width = np.clip(45 / np.sqrt(len(segments) or 1), 0.6, 2.5)
-    points: Any = np.stack([segments.real, segments.imag], axis=-1)
-    axes.add_collection(LineCollection(points, colors=colours[~is_dot], linewidths=width))
+    busiest, is_dot = busiest[order], starts == ends
+
+    lines, dots = path(starts[~is_dot], ends[~is_dot]), starts[is_dot]
+    # Thin enough to leave gaps between them, and thicker for the busiest.
+    ink = np.abs(np.diff(lines)).sum() / (np.ptp(spots.real) + np.ptp(spots.imag) or 1)
+    widths = np.clip(30 / (ink or 1), 0.15, 2) + loads.key.norm(busiest[~is_dot]) ** 3
+    points: Any = np.stack([lines.real, lines.imag], axis=-1)
+    colours = loads.key.to_rgba(busiest)
+    axes.add_collection(LineCollection(points, colors=colours[~is_dot], linewidths=widths))
     axes.scatter(spots.real, spots.imag, dot / 2, FAINT, linewidths=0, zorder=3)
-    axes.scatter(starts[is_dot].real, starts[is_dot].imag, dot, colours[is_dot], lw=0, zorder=4)
+    axes.scatter(dots.real, dots.imag, dot, colours[is_dot], linewidths=0, zorder=4)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
 
@@ -93,7 +112,7 @@ def _grid(topology: Topology, loads: Loads) -> tuple[Canvas, str]:
     for axes, view in zip(grid, views, strict=True):
         x, y = (coordinates[d] // -(-shape[d] // (2 * MAX_ACROSS)) for d in view)
         longest = max(np.ptp(part[loads.vertices]) for part in (x, y)) + 2
-        _draw(axes, loads, x + 1j * y, wrap=True, dot=min((130 / longest) ** 2, 70))
+        _draw(axes, loads, x + 1j * y, _stubs_for_long, dot=min((130 / longest) ** 2, 70))
         for axis, dimension in zip((axes.xaxis, axes.yaxis), view, strict=True):
             step = -(-shape[dimension] // (2 * MAX_ACROSS))
             axis.set_label_text("xyzabc"[dimension] if len(shape) <= 6 else f"axis {dimension}")
@@ -124,7 +143,7 @@ def _tree(topology: Topology, loads: Loads) -> tuple[Canvas, str]:
         places[row] = _spread(len(row), MAX_ACROSS) + 1j * level
         labels.append(f"level {level - 1}: {len(row):,}" if level else f"nodes: {len(row):,}")
     figure, (axes,) = panels(1, 9, 1.2 + 1.0 * len(labels))
-    _draw(axes, loads, places)
+    _draw(axes, loads, places, _straight, dot=30)
     axes.set_xticks([])
     axes.set_yticks(range(len(labels)), labels)
     return figure, (
@@ -160,7 +179,7 @@ def _circle(topology: Topology, loads: Loads, parts: Numbers, name: Callable[[in
     places = np.zeros(topology.vertices, complex)
     places[loads.vertices] = turns[position] * radii[loads.vertices]
     figure, (axes,) = panels(1, 6.4, 5)
-    _draw(axes, loads, places, dot=min(1600 / len(used), 120) + 20)
+    _draw(axes, loads, places, _bowed, dot=min(1600 / len(used), 120) + 20)
     for index in range(0, len(used), -(-len(used) // MAX_NAMES)):
         spot = 1.2 * turns[index]
         sides = {"ha": _side(spot.real, "right", "left"), "va": _side(spot.imag, "top", "bottom")}

@@ -11,11 +11,11 @@ import numpy as np
 import yaml
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pdes.machine.units import format_bytes
 from pdes.result import CAUSES, Result
-from pdes.study.canvas import Canvas, in_one_unit, our_style, panels
+from pdes.study.canvas import Canvas, in_one_unit, log_marks, our_style, panels
 from pdes.study.link_map import link_map
 from pdes.study.style import CAUSE_COLOURS, CAUSE_LABELS, SHADES, format_number, format_time
 from pdes.workload.traffic import traffic_matrix
@@ -177,7 +177,8 @@ def _traffic(result: Result) -> Markup:
     axes.spines[:].set_visible(True)
     _count_ranks(axes.xaxis, axes.yaxis)
     key = figure.colorbar(image, format=FuncFormatter(lambda size, _: format_bytes(size)))
-    key.ax.yaxis.set_minor_formatter(NullFormatter())
+    key.minorticks_off()
+    key.locator = log_marks(*image.get_clim())
     caption = "Bytes sent in the whole run, collectives included."
     if width > 1:
         caption += f" Each cell adds up {width:,} senders by {width:,} receivers."
