@@ -55,7 +55,8 @@ def test_weak_scaling_gets_a_flat_ideal_line():
     assert axes.get_title() == "Weak scaling: app on toy"
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("Ranks", "Predicted runtime (s)")
     assert [label.get_text() for label in axes.get_xticklabels()] == ["512", "4,096", "32,768"]
-    assert heights(axes) == [[1.015625, 1.125, 2], [1.015625] * 3]
+    assert heights(axes) == [[1.015625, 1.125, 2], [1.015625] * 2]
+    assert axes.texts[0].get_text() == "50.8% efficiency"
     assert legend(axes) == ["predicted", "ideal"]
 
 
@@ -195,7 +196,7 @@ def test_names_are_not_read_as_formulas_and_global_settings_stay():
     "text",
     [
         '\ufeffmachine,ranks,runtime_s\r\ntoy,"4,096",1.25E-03\r\n,,\r\n',
-        "sep=;\nmachine;ranks;runtime_s\ntoy;4.096;0,00125\n",
+        "sep=;\nmachine;ranks;runtime_s\ntoy;4.096;0,00125\nTotal;4.096;0,00125\n",
         "Results, May\n\nMachine\tRanks\tRuntime (s)\t\ntoy\t4 096\t0.00125\t\n",
     ],
 )
@@ -211,6 +212,7 @@ def test_a_table_that_a_spreadsheet_saved_reads_the_same(tmp_path, text):
         ("ranks,runtime_s\n8,1\n".encode("utf-16"), "save it as CSV UTF-8"),
         (b"ranks,runtime_s\n8,0,5\n", "line 2: more cells"),
         (b"ranks,runtime_s\n8,#VALUE!\n", "line 2: runtime_s is '#VALUE!'"),
+        (b"ranks;runtime_s\n8;1.500\n", "line 2: .* may be a fraction or thousands"),
         (b"ranks,runtime_s,format_version\n8,1,2\n", "newer pdes"),
         (b"ranks,seconds\n8,1\n", "no header row with runtime_s"),
         (b"ranks,runtime_s\n", "no finished points"),

@@ -9,10 +9,10 @@ import time
 
 import pandas as pd
 import pytest
-from pdes.engine.workers import find_mpiexec
 
 import pdes
 from pdes.cli.sweep import split_values
+from pdes.engine.workers import find_mpiexec
 from pdes.study import point as point_module
 from pdes.study import sweep as sweep_module
 from pdes.study.pool import Failure, LocalPool
@@ -268,7 +268,6 @@ def test_lists_split_only_outside_brackets():
 
 
 def test_a_trace_is_extrapolated_only_when_told_how(cli, torus, tmp_path, output):
-    pytest.importorskip("pdes.workload.extrapolate")
     trace = tmp_path / "halo.pdes"
     assert cli("convert", "halo", "--ranks", 64, "-p", "steps=1", "-o", trace).status == 0
     words = "sweep", torus, trace, "--ranks", "64,512", "-o", output

@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from pdes.errors import InputError
 from pdes.study.canvas import Canvas, in_one_unit, panels
 from pdes.study.curves import LINEAR_SPAN, Request
-from pdes.study.data import Data
+from pdes.study.data import Data, titled
 from pdes.study.design import SIZES
 from pdes.study.style import CAUSE_COLOURS, CAUSE_LABELS, COLOURS, FAINT, format_time
 
@@ -60,7 +60,7 @@ def breakdown_figure(data: Data, request: Request) -> Canvas:
         axes.set(xlabel="Share of the predicted runtime", xlim=(0, 1))
     else:
         axes.set_xlabel(in_one_unit(axes.xaxis, "Predicted time, mean per rank", runtimes.max()))
-    axes.set_title(": ".join(filter(None, ["Where the time goes", data.subject()])))
+    axes.set_title(titled("Where the time goes", data.subject()))
     figure.legend(bars, [CAUSE_LABELS[c] for c in causes], loc="outside lower center", ncols=3)
     return figure
 
@@ -120,7 +120,7 @@ def phase_figure(data: Data, request: Request) -> Canvas:
         handles.append(Patch(facecolor=FAINT))
     title = "Numbers give the runner-up's time over the winner's"
     figure.legend(handles, labels, loc="outside lower center", ncols=4, title=title)
-    figure.suptitle(": ".join(filter(None, [f"Fastest {data.noun(choice)}", data.subject()])))
+    figure.suptitle(titled(f"Fastest {data.noun(choice)}".removesuffix(" case"), data.subject()))
     return figure
 
 
@@ -148,6 +148,8 @@ def _draw_winners(axes: Axes, data: Data, rows: pd.DataFrame, x: str, y: str, ch
         axis.set_label_text(data.axis_label(name))
     if max(len(data.text(x, value)) for value in across) > 7:
         axes.tick_params(axis="x", labelrotation=30)
+    if len(axes.get_ylabel()) < 3:
+        axes.yaxis.label.set(rotation=0, horizontalalignment="right")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return has_ties

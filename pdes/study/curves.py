@@ -1,5 +1,7 @@
 """Figures of lines: scaling, parallel efficiency, and latency against load."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +14,14 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from pdes.errors import InputError
 from pdes.study.canvas import Canvas, in_one_unit, log_marks, panels
-from pdes.study.data import Data, scaling_of
+from pdes.study.data import Data, scaling_of, titled
 from pdes.study.design import SIZES
 from pdes.study.measured import Measured
 from pdes.study.style import COLOURS, DASHES, FAINT, GREY, MARKERS
 
 MAX_SERIES = 28
 MAX_TICKS = 10
-MAX_LEGEND_INSIDE = 5
+MAX_LEGEND_INSIDE = 4
 # Values that span more than this factor get a logarithmic axis.
 LINEAR_SPAN = 7
 IDEAL: dict[str, Any] = {"linestyle": (0, (1, 2)), "linewidth": 1.2, "zorder": 1.5}
@@ -40,70 +42,64 @@ class Request:
 class Series:
     key: dict[str, Any]
     rows: pd.DataFrame
-    look: dict[str, Any]
     scaling: str | None
 
 
 def scaling_figure(data: Data, request: Request) -> Canvas:
     x, y = request.x or _default_x(data), request.y or "runtime_s"
     figure, drawn = _lay_out(data, x, request.scaling)
-    for axes, members in drawn.items():
-        legend = _Legend(data, members)
-        for series in members:
-            mean = legend.draw(axes, series, _spread(data, series.rows, x, y))
+    for panel in drawn:
+        for series in panel.members:
+            spread = _spread(data, series.rows, x, y)
+            panel.draw(series, spread)
             if series.scaling and y == "runtime_s":
-                legend.draw_ideal(axes, series, _ideal(mean, mean.index, series.scaling))
+                panel.draw_ideal(series, spread["mean"])
             if request.measured:
-                legend.draw_measured(axes, series, request.measured.beside(data, series.rows, x, y))
-        _x_axis(axes, data, x, members)
-        _y_axis(axes, data, y, is_log=members[0].scaling == "strong")
-        legend.place(axes)
+                panel.draw_measured(series, request.measured.beside(data, series.rows, x, y))
+        _x_axis(panel, x)
+        _y_axis(panel, y, is_log=panel.members[0].scaling == "strong")
+    _add_legends(drawn)
     return figure
 
 
 def efficiency_figure(data: Data, request: Request) -> Canvas:
     x = request.x or _default_x(data)
     figure, drawn = _lay_out(data, x, request.scaling)
-    for axes, members in drawn.items():
-        legend = _Legend(data, members)
-        for series in members:
-            if not series.scaling:
-                raise InputError(
-                    "efficiency needs a sweep over ranks or nodes. If this is one, its workload "
-                    "has no compute to tell its scaling by: give --scaling weak or strong"
-                )
+    for panel in drawn:
+        for series in panel.members:
             runtime = _spread(data, series.rows, x, "runtime_s")
             ideal = _ideal(runtime["mean"], runtime.index, series.scaling)
-            legend.draw(axes, series, runtime.rdiv(ideal, axis="index"))
+            panel.draw(series, runtime.rdiv(ideal, axis="index"))
             if request.measured:
                 times = request.measured.beside(data, series.rows, x, "runtime_s")
                 if len(times):
                     ideal = _ideal(times.groupby(level=0).mean(), times.index, series.scaling)
-                    legend.draw_measured(axes, series, ideal / times.to_numpy())
-        legend.extras["ideal"] = axes.axhline(1, color=GREY, **IDEAL)
-        _x_axis(axes, data, x, members)
+                    panel.draw_measured(series, ideal / times.to_numpy())
+        axes = panel.axes
+        panel.extras["ideal"] = axes.axhline(1, color=GREY, **IDEAL)
+        _x_axis(panel, x)
         axes.set(ylabel="Parallel efficiency", ylim=(0, max(axes.dataLim.y1, 1) * 1.06))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.grid(True)
-        legend.place(axes)
+    _add_legends(drawn)
     return figure
 
 
 def latency_figure(data: Data, request: Request) -> Canvas:
     x = request.x or data.require("offered_load", "latency against load")
-    figure, (left, right) = panels(2, 4.0, 3.3)
+    figure, grid = panels(2, 4.2, 3.4)
     members = _series(data, [name for name in data.axes if name not in ("load", x)], x, None)
     # The measured load differs a little from seed to seed, and the one asked for does not.
     along = "load" if x == "offered_load" and "load" in data.axes else x
-    for axes, y in ((left, request.y or "mean_latency_s"), (right, "accepted_load")):
-        legend = _Legend(data, members)
+    for axes, y in zip(grid, (request.y or "mean_latency_s", "accepted_load"), strict=True):
+        panel = Panel(data, axes, members)
         for series in members:
-            legend.draw(axes, series, _spread(data, series.rows, along, data.require(y, "latency")))
+            panel.draw(series, _spread(data, series.rows, along, data.require(y, "latency")))
         axes.set(xlabel=data.axis_label(x), xlim=(0, None))
-        _y_axis(axes, data, y, is_log=False)
-    legend.extras["all accepted"] = right.axline((0, 0), slope=1, color=GREY, **IDEAL)
-    legend.place(right)
-    figure.suptitle(data.subject())
+        _y_axis(panel, y, is_log=False)
+    panel.extras["all accepted"] = axes.axline((0, 0), slope=1, color=GREY, **IDEAL)
+    panel.add_legend()
+    figure.suptitle(titled("Latency against load", data.subject()))
     return figure
 
 
@@ -111,7 +107,9 @@ def _default_x(data: Data) -> str:
     numeric = [name for name in data.axes if data.scale(name)]
     if not numeric:
         raise InputError("no column of numbers was swept; --kind breakdown compares the rows")
-    return max(numeric, key=lambda name: (name in SIZES, data.rows[name].nunique()))
+    counts = data.rows[numeric].nunique()
+    # The job's size, if it has enough values for a curve.
+    return max(numeric, key=lambda name: (min(counts[name], 3), name in SIZES, counts[name]))
 
 
 def _series(data: Data, names: list[str], x: str, scaling: str | None) -> list[Series]:
@@ -121,41 +119,24 @@ def _series(data: Data, names: list[str], x: str, scaling: str | None) -> list[S
             f"{', '.join(names)} make {len(groups)} lines, and a figure holds {MAX_SERIES}. "
             "Plot some of the rows, or try --kind phase"
         )
-    # With two columns, one sets the colour and the other the marker and dashes.
-    firsts = list(dict.fromkeys(tuple(key.values())[:1] for key, _ in groups))
-    rests = list(dict.fromkeys(tuple(key.values())[1:] for key, _ in groups))
-    members = []
-    for key, rows in groups:
-        first, rest = firsts.index(tuple(key.values())[:1]), rests.index(tuple(key.values())[1:])
-        look = {
-            "color": COLOURS[first % len(COLOURS)],
-            "marker": MARKERS[(rest if len(rests) > 1 else first) % len(MARKERS)],
-            "linestyle": DASHES[(rest + first // len(COLOURS)) % len(DASHES)],
-        }
-        members.append(Series(key, rows, look, scaling or scaling_of(rows, x)))
-    return members
+    return [Series(key, rows, scaling or scaling_of(rows, x)) for key, rows in groups]
 
 
-def _lay_out(data: Data, x: str, scaling: str | None) -> tuple[Canvas, dict[Axes, list[Series]]]:
+def _lay_out(data: Data, x: str, scaling: str | None) -> tuple[Canvas, list[Panel]]:
     """Weak and strong scaling get panels of their own, and so does each workload."""
     same_as_x = SIZES if x in SIZES and x not in data.axes else (x,)
-    names = [name for name in data.axes if name not in same_as_x]
-    parts: dict[tuple[str | None, str | None], list[Series]] = {}
-    for series in _series(data, sorted(names, key=lambda name: name == "workload"), x, scaling):
-        parts.setdefault((series.scaling, series.key.get("workload")), []).append(series)
+    parts: dict[tuple[str | None, Any], list[Series]] = {}
+    for series in _series(data, [name for name in data.axes if name not in same_as_x], x, scaling):
+        workload = series.rows.iloc[0].get("workload")
+        parts.setdefault((series.scaling, workload), []).append(series)
     figure, grid = panels(len(parts), 5.0 if len(parts) == 1 else 4.4, 3.5)
-    if len(parts) > 1:
+    drawn = [Panel(data, axes, members) for axes, members in zip(grid, parts.values(), strict=True)]
+    if len(drawn) > 1:
         figure.suptitle(data.subject())
-    for axes, ((kind, _), members) in zip(grid, parts.items(), strict=True):
-        shared = data.describe(_shared(members))
-        about = shared if len(parts) > 1 else data.subject()
-        axes.set_title(": ".join(filter(None, [kind and f"{kind.capitalize()} scaling", about])))
-    return figure, dict(zip(grid, parts.values(), strict=True))
-
-
-def _shared(members: list[Series]) -> dict[str, Any]:
-    first, *others = (series.key for series in members)
-    return {name: value for name, value in first.items() if all(k[name] == value for k in others)}
+    for panel, (kind, _) in zip(drawn, parts, strict=True):
+        about = data.describe(panel.shared) if len(drawn) > 1 else data.subject()
+        panel.axes.set_title(titled(kind and f"{kind.capitalize()} scaling", about))
+    return figure, drawn
 
 
 def _spread(data: Data, rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
@@ -163,46 +144,80 @@ def _spread(data: Data, rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
     return data.numbers(rows, y).groupby(data.numbers(rows, x)).agg(["mean", "min", "max"])
 
 
-def _ideal(runtime: pd.Series, sizes: pd.Index, scaling: str) -> pd.Series:
+def _ideal(runtime: pd.Series, sizes: pd.Index, scaling: str | None) -> pd.Series:
     """Perfect scaling from the smallest size."""
+    if not scaling:
+        raise InputError(
+            "efficiency needs a sweep over ranks or nodes. If this is one, its workload has no "
+            "compute to tell its scaling by: give --scaling weak or strong"
+        )
     exponent = -1 if scaling == "strong" else 0
     return pd.Series(runtime.iloc[0] * (sizes.to_numpy() / runtime.index[0]) ** exponent, sizes)
 
 
-class _Legend:
-    """Draws a panel's lines, and remembers what needs explaining."""
+class Panel:
+    """Draws some series on one pair of axes, and remembers what the legend has to explain."""
 
-    def __init__(self, data: Data, members: list[Series]) -> None:
-        self.data, self.shared = data, _shared(members)
-        self.is_single = len(members) == 1
+    def __init__(self, data: Data, axes: Axes, members: list[Series]) -> None:
+        self.data, self.axes, self.members = data, axes, members
+        keys = [series.key for series in members]
+        self.shared = {n: v for n, v in keys[0].items() if all(key[n] == v for key in keys)}
         self.lines: dict[str, Any] = {}
         self.extras: dict[str, Any] = {}
 
-    def draw(self, axes: Axes, series: Series, spread: pd.DataFrame) -> pd.Series:
-        own = {name: value for name, value in series.key.items() if name not in self.shared}
-        (line,) = axes.plot(spread["mean"], **series.look)
-        self.lines[self.data.describe(own) or "predicted"] = line
+    def own_key(self, series: Series) -> dict[str, Any]:
+        return {name: value for name, value in series.key.items() if name not in self.shared}
+
+    def look(self, series: Series) -> dict[str, Any]:
+        """With several columns, the first sets the colour and the rest the marker and dashes."""
+        keys = [tuple(self.own_key(member).values()) for member in self.members]
+        own = tuple(self.own_key(series).values())
+        first = list(dict.fromkeys(key[:1] for key in keys)).index(own[:1])
+        rest = list(dict.fromkeys(key[1:] for key in keys)).index(own[1:])
+        return {
+            "color": COLOURS[first % len(COLOURS)],
+            "marker": MARKERS[(rest if own[1:] else first) % len(MARKERS)],
+            "linestyle": DASHES[(rest + first // len(COLOURS)) % len(DASHES)],
+        }
+
+    def draw(self, series: Series, spread: pd.DataFrame) -> None:
+        (line,) = self.axes.plot(spread["mean"], **self.look(series))
+        self.lines[self.data.describe(self.own_key(series)) or "predicted"] = line
         if (spread["min"] != spread["max"]).any():
-            colour = series.look["color"]
-            axes.fill_between(
-                spread.index, spread["min"], spread["max"], color=colour, alpha=0.2, linewidth=0
-            )
+            band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
+            self.axes.fill_between(spread.index, spread["min"], spread["max"], **band)
             seeds = series.rows["seed"].nunique() if "seed" in series.rows else 1
             self.extras[f"range of {seeds} seeds" if seeds > 1 else "range"] = Patch(color=FAINT)
-        return spread["mean"]
 
-    def draw_ideal(self, axes: Axes, series: Series, ideal: pd.Series) -> None:
-        axes.plot(ideal, color=GREY if self.is_single else series.look["color"], **IDEAL)
+    def draw_ideal(self, series: Series, runtime: pd.Series) -> None:
+        ideal = _ideal(runtime, runtime.index, series.scaling)
+        is_alone = len(self.members) == 1
+        colour = GREY if is_alone else self.look(series)["color"]
+        if series.scaling == "weak":  # from edge to edge, or a perfect result would hide it
+            self.axes.axhline(ideal.iloc[0], color=colour, **IDEAL)
+        else:
+            self.axes.plot(ideal, color=colour, **IDEAL)
         self.extras["ideal"] = Line2D([], [], color=GREY, **IDEAL)
+        if is_alone and len(runtime) > 1:
+            text = f"{ideal.iloc[-1] / runtime.iloc[-1]:.1%} efficiency"
+            end = runtime.index[-1], runtime.iloc[-1]
+            lift = 7 if series.scaling == "weak" else -13
+            self.axes.annotate(text, end, (6, lift), textcoords="offset points", ha="right")
 
-    def draw_measured(self, axes: Axes, series: Series, values: pd.Series) -> None:
-        look: dict[str, Any] = series.look | HOLLOW | ({"color": "black"} if self.is_single else {})
-        axes.plot(values, **look)
+    def draw_measured(self, series: Series, values: pd.Series) -> None:
+        look = self.look(series) | HOLLOW
+        if len(self.members) == 1:
+            look["color"] = "black"
+        self.axes.plot(values, **look)
         self.extras["measured"] = Line2D([], [], color="black", marker="o", **HOLLOW)
 
-    def place(self, axes: Axes) -> None:
-        entries = [*self.lines.items(), *self.extras.items()]
-        labels, handles = zip(*entries, strict=True)
+    @property
+    def entries(self) -> dict[str, Any]:
+        return self.lines | self.extras
+
+    def add_legend(self) -> None:
+        axes, entries = self.axes, self.entries
+        labels, handles = list(entries), list(entries.values())
         if len(entries) > MAX_LEGEND_INSIDE:
             figure: Any = axes.figure
             legend = axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
@@ -212,14 +227,27 @@ class _Legend:
             axes.legend(handles, labels)
 
 
-def _x_axis(axes: Axes, data: Data, x: str, members: list[Series]) -> None:
+def _add_legends(drawn: list[Panel]) -> None:
+    """A legend that the next panel would repeat is left out."""
+    for panel, following in zip(drawn, [*drawn[1:], None], strict=True):
+        if not following or list(following.entries) != list(panel.entries):
+            panel.add_legend()
+
+
+def _x_axis(panel: Panel, x: str) -> None:
+    axes, data, members = panel.axes, panel.data, panel.members
     values = np.unique(np.concatenate([data.numbers(series.rows, x) for series in members]))
     scale = data.scale(x)
     assert scale is not None
     steps = np.diff(values)
     is_even = len(steps) > 1 and np.allclose(steps, steps[0])
-    if values[0] > 0 and (x in SIZES or (values[-1] > LINEAR_SPAN * values[0] and not is_even)):
-        axes.set_xscale("log", base=2)
+    least = values[values > 0].min(initial=np.inf)
+    if x in SIZES or (values[-1] > LINEAR_SPAN * least and not is_even):
+        if values[0] > 0:
+            axes.set_xscale("log", base=2)
+        else:
+            axes.set_xscale("symlog", linthresh=least, linscale=0.5)
+        axes.autoscale_view()
         axes.minorticks_off()
     axes.set_xticks(_spaced_out(axes, values, max(len(scale.write(v)) for v in values)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: scale.write(value)))
@@ -238,17 +266,19 @@ def _spaced_out(axes: Axes, values: np.ndarray, letters: int) -> list[float]:
     return kept[::-1]
 
 
-def _y_axis(axes: Axes, data: Data, y: str, is_log: bool) -> None:
+def _y_axis(panel: Panel, y: str, is_log: bool) -> None:
+    axes, data = panel.axes, panel.data
     scale, label = data.scale(y), data.axis_label(y)
     assert scale is not None
     low, high = axes.dataLim.intervaly
     axes.grid(True)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: scale.write(value)))
+    written = FuncFormatter(lambda value, _: scale.write(value))
+    axes.yaxis.set_major_formatter(written)
     if low > 0 and (is_log or high > 2 * LINEAR_SPAN * low):
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(log_marks(low, high))
         axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: scale.write(value)))
+        axes.yaxis.set_major_formatter(written)
     else:
         axes.set_ylim(0, high * 1.15 or 1)
         if y.endswith("_s"):

@@ -34,6 +34,8 @@ QUANTITIES: tuple[tuple[Callable[[Any], float], Callable[[float], str]], ...] = 
 )
 # Values of these speak for themselves in a legend.
 SELF_EXPLAINING = ("machine", "workload", "case")
+FLAGS = {"true": "on", "false": "off"}
+WORD = re.compile(r"[a-z][a-z0-9-]*", re.IGNORECASE)
 # Compute per rank goes as ranks to the power 0 in weak scaling, and nearly -1 in strong.
 WEAK_EXPONENT = -0.2
 
@@ -65,6 +67,8 @@ class Data:
     def scale(self, name: str) -> Scale | None:
         """None for a column of names."""
         cells = self.rows[name].dropna().unique()
+        if pd.api.types.is_bool_dtype(self.rows[name]):
+            return None
         if pd.api.types.is_numeric_dtype(self.rows[name]):
             if name.endswith("_s"):
                 return Scale(float, format_time)
@@ -112,7 +116,9 @@ class Data:
             text, noun = self.text(name, value), self.noun(name)
             if name in SELF_EXPLAINING:
                 phrases.append(text)
-            elif name in COUNTS or (text.replace("-", "").isalpha() and not _is_flag(text)):
+            elif text.lower() in FLAGS:
+                phrases.append(f"{noun} {FLAGS[text.lower()]}")
+            elif name in COUNTS or WORD.fullmatch(text):
                 phrases.append(f"{text} {noun}")
             else:
                 phrases.append(f"{noun} = {text}")
@@ -136,8 +142,8 @@ class Data:
         return " on ".join(filter(None, [self.fixed("workload"), self.fixed("machine")]))
 
 
-def _is_flag(text: str) -> bool:
-    return text.lower() in ("true", "false")
+def titled(what: str | None, about: str) -> str:
+    return ": ".join(filter(None, [what, about]))
 
 
 def _capitalised(text: str) -> str:
@@ -167,8 +173,9 @@ def _candidates(rows: pd.DataFrame) -> list[str]:
     names = [str(name) for name in rows if name not in OUTPUTS]
     swept = {str(name) for name in rows.loc[:, :"runtime_s"]} | set(SELF_EXPLAINING)  # type: ignore[misc]
     own = [name for name in names if name in swept and name not in SIZES]
+    own.sort(key=lambda name: name != "case")  # its name stands for whatever a case changes
     # With `--nodes` on several machines it is the ranks that differ, and the other way round.
-    sizes = sorted((name for name in SIZES if name in rows), key=lambda name: rows[name].nunique())
+    sizes = sorted((name for name in names if name in SIZES), key=lambda name: rows[name].nunique())
     settings = [name for name in ("seed", *SETTINGS) if name in rows]
     return list(dict.fromkeys([*own, *sizes, *settings, *names]))
 

@@ -25,6 +25,7 @@ from pdes.study.style import FAINT, SHADES
 MAX_ACROSS = 48
 MAX_ROUND = 96
 MAX_NAMES = 18
+MAX_BOLD = 300
 Numbers = NDArray[Any]
 Path = Callable[[Numbers, Numbers], Numbers]
 
@@ -91,7 +92,10 @@ def _draw(axes: Axes, loads: Loads, places: Numbers, path: Path, dot: float) -> 
     lines, dots = path(starts[~is_dot], ends[~is_dot]), starts[is_dot]
     # Thin enough to leave gaps between them, and thicker for the busiest.
     ink = np.abs(np.diff(lines)).sum() / (np.ptp(spots.real) + np.ptp(spots.imag) or 1)
-    widths = np.clip(30 / (ink or 1), 0.15, 2) + loads.key.norm(busiest[~is_dot]) ** 3
+    widths = np.full(len(lines), np.clip(30 / (ink or 1), 0.15, 2))
+    widths += (np.arange(len(lines))[::-1] < MAX_BOLD) * (
+        busiest[~is_dot] / loads.key.get_clim()[1]
+    ) ** 3
     points: Any = np.stack([lines.real, lines.imag], axis=-1)
     colours = loads.key.to_rgba(busiest)
     axes.add_collection(LineCollection(points, colors=colours[~is_dot], linewidths=widths))

@@ -18,7 +18,7 @@ from pdes.result import CAUSES, Result
 from pdes.study.canvas import Canvas, in_one_unit, log_marks, our_style, panels
 from pdes.study.link_map import link_map
 from pdes.study.style import CAUSE_COLOURS, CAUSE_LABELS, SHADES, format_number, format_time
-from pdes.workload.traffic import traffic_matrix
+from pdes.workload.traffic import TooMuchTraffic, traffic_matrix
 
 MAX_BINS = 128
 MAX_PHASES = 30
@@ -161,7 +161,10 @@ def _time_by_rank(result: Result) -> Canvas:
 
 def _traffic(result: Result) -> Markup:
     scenario = result.details.scenario
-    pairs = traffic_matrix(scenario.program, scenario.machine).tocoo()
+    try:
+        pairs = traffic_matrix(scenario.program, scenario.machine, scenario.node_of_rank).tocoo()
+    except TooMuchTraffic:
+        return _note("Too many pairs of ranks exchange data to list them.")
     if not pairs.data.any():
         return _note("No rank sends data to a fixed partner.")
     width = _bin_width(result.ranks)
@@ -171,15 +174,15 @@ def _traffic(result: Result) -> Markup:
     figure, (axes,) = panels(1, 5.8, 4.6)
     end = bins * width - 0.5
     shades = LogNorm(min(matrix[matrix > 0].min(), matrix.max() / 10), matrix.max())
-    image = axes.imshow(matrix, SHADES, shades, extent=(-0.5, end, end, -0.5))
-    image.set_interpolation("nearest")
+    image = axes.imshow(matrix, SHADES, shades, aspect="auto", interpolation="nearest")
+    image.set_extent((-0.5, end, end, -0.5))
     axes.set(xlabel="Receiving rank", ylabel="Sending rank")
     axes.spines[:].set_visible(True)
     _count_ranks(axes.xaxis, axes.yaxis)
     key = figure.colorbar(image, format=FuncFormatter(lambda size, _: format_bytes(size)))
     key.minorticks_off()
     key.locator = log_marks(*image.get_clim())
-    caption = "Bytes sent in the whole run, collectives included."
+    caption = "Bytes sent in the whole run, with collectives unless the network runs them itself."
     if width > 1:
         caption += f" Each cell adds up {width:,} senders by {width:,} receivers."
     return _join(_note(caption), _image(figure, "Traffic matrix"))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from pdes import api
+from pdes.api import run
 from pdes.machine.schema import Machine, Section, SlowNodes
 from pdes.model.scenario import Scenario
 from pdes.network.topology import build_topology
@@ -22,7 +22,7 @@ def sensitivity(
     and the placement stay as they are. `baseline` is the scenario's own result, if it is at hand.
     """
     scenario = replace(scenario, timeline=False)
-    before_s = (baseline or api.run(scenario, workers=workers)).runtime_s
+    before_s = (baseline or run(scenario, workers=workers)).runtime_s
     machine = scenario.machine
     changes: dict[str, tuple[str, Machine]] = {
         "latency": ("half the latency", _scaled(machine, TIMES, 0.5)),
@@ -35,7 +35,7 @@ def sensitivity(
         if changed != machine:
             topology = build_topology(changed.network, scenario.topology.nodes)
             rerun = replace(scenario, machine=changed, topology=topology)
-            after_s = api.run(rerun, workers=workers).runtime_s
+            after_s = run(rerun, workers=workers).runtime_s
         change = after_s / before_s - 1 if before_s else 0.0
         outcomes[name] = {"what": what, "runtime_s": after_s, "change": change}
     return outcomes

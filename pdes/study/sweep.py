@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdes import api
-from pdes.engine.workers import launched
+from pdes.engine.workers import _world, launched
 from pdes.errors import InputError
 from pdes.machine.units import format_bytes, format_seconds
 from pdes.model.memory import available_bytes
@@ -136,12 +136,14 @@ def run_study(study: Study, output: Path | None, workers: int | None, say: Say) 
 def _pool(workers: int | None) -> Iterator[Pool | None]:
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}; it is a whole number from 1")
-    if launched()[0] < 2:
-        yield LocalPool(workers or len(os.sched_getaffinity(0)), available_bytes())
+    if (tasks := launched()[0]) < 2:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        yield LocalPool(workers or cores or 1, available_bytes())
         return
+    everyone = _world(tasks)
     from mpi4py.futures import MPICommExecutor
 
-    with MPICommExecutor() as executor:
+    with MPICommExecutor(everyone) as executor:
         yield None if executor is None else ClusterPool(executor)
 
 
@@ -207,7 +209,8 @@ def _run_rest(
         if isinstance(row, Failure):
             row = failed_row(check, row.message)
         yield point, check.inputs, row
-        verdict = "failed" if "error" in row else format_seconds(float(row["runtime_s"]))
+        seconds = row.get("mean_latency_s") or row.get("runtime_s")
+        verdict = format_seconds(float(seconds)) if seconds else "failed"
         say(f"[{done}/{len(rest)}] {point.name}: {verdict}")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -34,13 +34,17 @@ MAX_TITLE_LINES = 20
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*")
+AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
+DECIMAL = re.compile(r"[\d,. \u00a0\u202f]*?([,.])(\d{1,2}|\d{4,}|\d+[eE][-+]?\d+)|0([,.])\d+")
+SUMMARIES = ("total", "sum", "average", "mean")
 
 Row = dict[str, str]
 
 
-def header(labels: Iterable[str]) -> list[str]:
+def header(labels: Collection[str]) -> list[str]:
     """What was swept comes first, then the results, then what is needed to repeat a row."""
-    first = ["machine", "workload", "ranks", "nodes", *labels, *NUMBERS, *SETTINGS, *OUTPUTS]
+    sizes = ("nodes", "ranks") if "nodes" in labels else ("ranks", "nodes")
+    first = ["machine", "workload", *sizes, *labels, *NUMBERS, *SETTINGS, *OUTPUTS]
     return list(dict.fromkeys(first))
 
 
@@ -66,8 +70,8 @@ class Sheet:
     rows: list[Row]
     # Where each row is in the file.
     lines: Sequence[int]
-    # Spreadsheets separate cells with something else where the comma is the decimal mark.
-    delimiter: str = ","
+    # Empty if nothing in the file tells.
+    decimal_mark: str = "."
 
     def frame(self, numbers: Iterable[str] = NUMBERS) -> pd.DataFrame:
         """Columns that hold only numbers become numeric, and those named here have to."""
@@ -86,24 +90,29 @@ class Sheet:
         if not is_required:
             return cells
         bad = values.index(None)
+        problem = "is not a plain number"
+        if AMBIGUOUS.fullmatch(cells[bad]):
+            problem = "may be a fraction or thousands; write it with more or fewer digits"
         raise InputError(
-            f"{self.origin}, line {self.lines[bad]}: {name} is {cells[bad]!r:.60}, "
-            "which is not a plain number"
+            f"{self.origin}, line {self.lines[bad]}: {name} is {cells[bad]!r:.60}, which {problem}"
         )
 
     def _number(self, cell: str, name: str) -> float | None:
         if cell.lower() in ("", "nan", "na", "n/a", "#n/a"):
             return float("nan")
-        decimal_marks = "." if self.delimiter == "," else ".,"
-        if grouped := GROUPED.fullmatch(cell):
-            is_count = name in (*WHOLE, *TOTALS, "events")
-            if is_count or grouped[2] or grouped[1] not in decimal_marks:
-                return int(cell.replace(grouped[1], ""))
-        if "," in decimal_marks:
-            cell = cell.replace(",", ".")
-        if not NUMBER.fullmatch(cell):
+        if AMBIGUOUS.fullmatch(cell):
+            if name in (*WHOLE, *TOTALS, "events"):
+                return int(cell[:-4] + cell[-3:])
+            if not self.decimal_mark:
+                return None
+        mark = self.decimal_mark or "."
+        whole, point, fraction = cell.partition(mark)
+        if grouped := GROUPED.fullmatch(whole):
+            whole = whole.replace(grouped[1], "")
+        plain = whole + "." * len(point) + fraction
+        if not NUMBER.fullmatch(plain):
             return None
-        return int(cell) if cell.isdecimal() else float(cell)
+        return int(plain) if plain.isdecimal() else float(plain)
 
 
 def read_sheet(path: Path, wanted: re.Pattern[str], expected: str) -> Sheet:
@@ -138,9 +147,19 @@ def _sheet(
     for line, cells in numbered:
         if any(map(str.strip, cells[len(names) :])):
             raise InputError(f"{origin}, line {line}: more cells than the header has")
-        if not cells[0].startswith("#") or len(cells) == len(names):
-            rows[line] = {n: _text(cell) for n, cell in zip(names, cells, strict=False) if n}
-    return Sheet(origin, columns, list(rows.values()), list(rows), delimiter)
+        row = {name: _text(cell) for name, cell in zip(names, cells, strict=False) if name}
+        is_comment = cells[0].startswith("#") and len(cells) < len(names)
+        is_summary = cells[0].strip().lower() in SUMMARIES and not row.get("fingerprint")
+        if not (is_comment or is_summary):
+            rows[line] = row
+    mark = "." if delimiter == "," else _decimal_mark(rows.values())
+    return Sheet(origin, columns, list(rows.values()), list(rows), mark)
+
+
+def _decimal_mark(rows: Iterable[Row]) -> str:
+    """Spreadsheets separate cells with something else where the comma may be the decimal mark."""
+    cells = (cell for row in rows for name, cell in row.items() if name not in NAMES)
+    return next((found[1] or found[3] for found in map(DECIMAL.fullmatch, cells) if found), "")
 
 
 def _text(cell: str) -> str:
