@@ -101,7 +101,7 @@ def _hold_or_release(sim: Ranks, packet: Any, in_turn: bool) -> None:
     elif item_at(sim, link):
         follower = schedule(sim, sim.lp, sim.now_ps + 1)
         _take_out(sim, remove_first(sim, link), follower)
-        follower.event = UNHOLDS
+        follower.event, follower.tail_ps = UNHOLDS, max(follower.tail_ps, packet.tail_ps)
 
 
 @inline

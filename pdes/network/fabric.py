@@ -21,7 +21,7 @@ from pdes.engine.random import below, mix
 from pdes.engine.state import integer, part, record, table
 from pdes.jit import inline, kernel
 from pdes.network.clocks import CLOCK
-from pdes.network.trains import credit_cost
+from pdes.network.trains import credit_cost, displaced_bytes
 
 MAX_CHANNELS = 16
 NO_CHANNEL = 255
@@ -82,7 +82,7 @@ PORT = record(
     link="i4",
     turn="u1",
     wake_due="u1",
-    carrying_train="u1",
+    train_packets="u1",  # of the last unit, up to 255, or 0 if that was no train
     forwards="u1",  # it has carried other nodes' trains
 )
 
@@ -165,9 +165,15 @@ def has_failed(net: Fabric, here: int, port: int) -> bool:
 @inline
 def backlog_ps(net: Fabric, here: int, port: int) -> float:
     """How long a port needs for what it is sending and what waits for it."""
-    state = net.ports[net.port_start[here] + port]
-    waiting_ps = state.waiting_bytes * net.links[state.link].ps_per_byte
-    return max(state.free_ps - net.now_ps, 0) + waiting_ps
+    index = net.port_start[here] + port
+    state = net.ports[index]
+    waiting_bytes = float(state.waiting_bytes)
+    if state.train_packets:
+        used = 0
+        for channel in range(net.channel_count):
+            used += net.channels[index * net.channel_count + channel].used
+        waiting_bytes += displaced_bytes(net, state, used)
+    return max(state.free_ps - net.now_ps, 0) + waiting_bytes * net.links[state.link].ps_per_byte
 
 
 @inline

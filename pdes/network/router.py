@@ -37,7 +37,13 @@ from pdes.network.fabric import (
     port_count,
 )
 from pdes.network.nic import depart, eject
-from pdes.network.trains import credit_cost, packets_per_train, stays_whole
+from pdes.network.trains import (
+    credit_cost,
+    credit_limited_ps,
+    packets_per_train,
+    queue_ahead_bytes,
+    stays_whole,
+)
 
 LARGEST_UNIT_BYTES = 1 << 30
 DETOUR_ENDS, DETOUR_MISSING = -1, -2
@@ -94,7 +100,7 @@ def wake(net: Fabric, index: int) -> None:
 def _cut_unit(net: Fabric, packet: Any) -> None:
     unit_bytes = net.payload_bytes
     if net.fidelity == TRAIN and packet.left_bytes > unit_bytes:
-        packets = packets_per_train(packets_in(net, packet.size_bytes))
+        packets = packets_per_train(packets_in(net, packet.size_bytes), net.single_path)
         unit_bytes = min(packets * unit_bytes, LARGEST_UNIT_BYTES)
     packet.unit_bytes = min(unit_bytes, packet.left_bytes)
     packet.via = -1
@@ -143,9 +149,21 @@ def _can_start(net: Fabric, index: int, packet: Any) -> bool:
 
 @inline
 def _slips_in(net: Fabric, port: Any, packet: Any) -> bool:
-    """A one-packet message waits for one packet of a train, not for all of it."""
-    trains = port.trains_waiting > 0 or (port.carrying_train and port.free_ps > net.now_ps)
+    """A one-packet message waits as it would among packets, not for whole trains."""
+    trains = port.trains_waiting > 0 or (port.train_packets > 0 and port.free_ps > net.now_ps)
     return trains and is_small(net, packet)
+
+
+@kernel
+def _slip_start_ps(net: Fabric, index: int, packet: Any) -> int:
+    """On average, half of the packet that is on the link is still to go."""
+    port = net.ports[index]
+    ps_per_byte = net.links[port.link].ps_per_byte
+    half_packet_ps = duration_ps((net.payload_bytes + net.header_bytes) // 2, ps_per_byte)
+    start_ps = max(min(net.now_ps + half_packet_ps, port.free_ps), net.now_ps)
+    if packet.hops and net.channels[index * net.channel_count + packet.channel].transit_tail:
+        start_ps = later(start_ps, duration_ps(queue_ahead_bytes(net, port), ps_per_byte))
+    return max(start_ps, port.slip_free_ps)
 
 
 @kernel
@@ -156,12 +174,14 @@ def _transmit(net: Fabric, index: int, packet: Any, slips: bool) -> None:
     busy_ps = max(duration_ps(wire_bytes, link.ps_per_byte), 1)
     start_ps, cost = net.now_ps, 0
     if slips:
-        packet_ps = duration_ps(net.payload_bytes + net.header_bytes, link.ps_per_byte)
-        start_ps = max(min(start_ps + packet_ps, port.free_ps), start_ps, port.slip_free_ps)
+        start_ps = _slip_start_ps(net, index, packet)
         port.slip_free_ps = later(start_ps, busy_ps)
     else:
-        port.carrying_train = packet.unit_bytes > net.payload_bytes
+        packets = packets_in(net, packet.unit_bytes)
+        port.train_packets = min(packets, 255) if packets > 1 else 0
         cost = credits_for(net, port, packet)
+        if cost and packets > 1:
+            busy_ps = credit_limited_ps(net, link, busy_ps)
     port.free_ps = later(max(port.free_ps, net.now_ps), busy_ps)
     if cost:
         edit(net, net.channels[index * net.channel_count + packet.channel]).used += cost
@@ -172,7 +192,7 @@ def _transmit(net: Fabric, index: int, packet: Any, slips: bool) -> None:
     else:
         # On a faster link the tail must not overtake the head.
         tail_ps = max(tail_ps, packet.tail_ps)
-        port.forwards |= port.carrying_train
+        port.forwards |= port.train_packets > 0
         _release_buffer(net, packet, tail_ps)
 
     if link.detour:
