@@ -74,8 +74,8 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 def tianhe(arguments: argparse.Namespace) -> None:
     """The gain over block on the allocations of a busy queue."""
     print(table_head("App", "qtms: mean", "worst", "best", "auto: mean", "worst", "best"))
-    for app in arguments.apps or ("halo", "ljs", "fft", "stencil", "hpgmg", "kmc"):
-        workload, params = APPS.get(app, (app, {})) if arguments.small else (app, {})
+    for app in arguments.apps or ("halo", "ljs", "fft", "stencil", "unstructured"):
+        workload, params = APPS[app]
         gains: dict[str, list[float]] = {"qtms": [], "auto": []}
         for seed in range(arguments.seed, arguments.seed + 10):
             blocked = api.prepare(
@@ -160,8 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"of {', '.join(STUDIES)}")
     parser.add_argument("--scotch", default=shutil.which("scotch_gmap") or shutil.which("gmap"))
-    parser.add_argument("--apps", nargs="+", help="only these, in tianhe and scotch")
-    parser.add_argument("--small", action="store_true", help="tianhe: small parts for each rank")
+    parser.add_argument("--apps", nargs="+", choices=APPS, help="only these, in tianhe and scotch")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     if unknown := set(arguments.studies) - set(STUDIES):
