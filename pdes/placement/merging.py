@@ -70,7 +70,11 @@ def only(merged: Program, ranks: slice) -> Program:
     """A merged program in which the other ranks do nothing. Its random draws stay the same."""
     first_row = np.full(merged.ranks, len(merged.rows) - 1)
     first_row[ranks] = merged.first_row[ranks]
-    return replace(merged, first_row=first_row)
+    start = first_row.min()
+    end = merged.first_row[ranks.stop :].min(initial=len(merged.rows))
+    rows = np.zeros_like(merged.rows)
+    rows[start:end] = merged.rows[start:end]
+    return replace(merged, rows=rows, first_row=first_row)
 
 
 def _shifted(program: Program, at: Offsets) -> Program:
