@@ -121,7 +121,10 @@ def _add_to_wheel(queue: Queue, entry: Any) -> None:
     bucket.earliest_ps = min(bucket.earliest_ps, time_ps)
     bucket.latest_ps = max(bucket.latest_ps, time_ps)
     bucket.count += 1
-    queue.chunked[bucket.last * CHUNK + position] = entry
+    # Field by field: one wide load would stall on an entry that has only just been written.
+    kept = queue.chunked[bucket.last * CHUNK + position]
+    kept.time_ps, kept.order, kept.serial = time_ps, entry.order, entry.serial
+    kept.lp, kept.slot = entry.lp, entry.slot
 
 
 @kernel

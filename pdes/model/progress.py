@@ -43,7 +43,7 @@ class Reporter:
         sim, program = self.sim, self.plan.scenario.program
         ranks = np.flatnonzero(sim.owner[sim.homes["node"]] == sim.worker)
         ranks = ranks[:: len(ranks) // SAMPLED_RANKS + 1]
-        total = 1 + sum(passes(rows_of(program, rank)).sum() for rank in ranks)
+        total = 1 + sum(passes(rows_of(program, int(rank))).sum() for rank in ranks)
         return sim.layouts["first_lane"][ranks], total
 
 
