@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pdes.engine.workers import MAX_WORKERS, find_mpiexec, is_root, launched
+from pdes.engine.workers import MAX_WORKERS, is_root, launched
 from pdes.errors import InputError
 from pdes.machine.load import load_machine, locating_errors, machine_notices
 from pdes.model import memory
-from pdes.model.effort import estimate_effort
 from pdes.model.progress import progress_bar
 from pdes.model.scenario import Scenario
 from pdes.plugins import is_built_in, load_plugins
@@ -32,9 +31,6 @@ PathName = str | os.PathLike[str]
 FIDELITIES = ("train", "packet", "analytic")
 SYNCS = ("optimistic", "conservative")
 MAX_RANKS_PER_NODE = 1 << 16
-# Starting a worker takes about a second, and a round needs enough ranks to outweigh its cost.
-EVENTS_PER_WORKER = 10e6
-RANKS_PER_WORKER = 2048
 
 
 def simulate(
@@ -115,18 +111,19 @@ def run(
     scenario: Scenario, workers: int | None = None, sync: str = "optimistic", progress: bool = False
 ) -> Result:
     """Run a prepared scenario. By default it takes as many workers as pay for themselves."""
-    from pdes.model.run import run_here, run_on_mpi
+    from pdes.model.run import run_here, run_on_cores_that_pay, run_on_mpi
 
     optimistic = _one_of("sync", sync, SYNCS) == "optimistic"
     tasks = launched()[0]
-    if workers is None:
-        workers = tasks if tasks > 1 else _worthwhile_workers(scenario)
-    workers = _whole("workers", workers, 1, MAX_WORKERS)
+    free_to_choose = workers is None and tasks == 1
+    workers = _whole("workers", tasks if workers is None else workers, 1, MAX_WORKERS)
     if tasks > 1 and workers not in (1, tasks):
         raise InputError(f"{workers} workers were asked for, but the launcher started {tasks}")
     shared_by = workers if tasks > 1 else 1
     memory.refuse_if_too_large(memory.estimate_bytes(scenario, workers) / shared_by)
     with progress_bar(progress and is_root()) as report:
+        if free_to_choose:
+            return run_on_cores_that_pay(scenario, report, optimistic)
         if workers == 1:
             return run_here(scenario, report)
         return run_on_mpi(
@@ -143,14 +140,6 @@ def compile_kernels() -> None:
 
 def _runtime_s(scenario: Scenario) -> float:
     return run(replace(scenario, timeline=False), workers=1).runtime_s
-
-
-def _worthwhile_workers(scenario: Scenario) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    most = min(cores or 1, scenario.program.ranks // RANKS_PER_WORKER)
-    if most < 2 or not scenario.machine.network.link.latency or not find_mpiexec():
-        return 1
-    return max(min(most, int(estimate_effort(scenario).events / EVENTS_PER_WORKER)), 1)
 
 
 def _job_size(

@@ -12,6 +12,7 @@ import pytest
 
 import pdes
 from pdes.engine import workers
+from pdes.model import run
 
 COMMAND = [sys.executable, "-m", "pdes", "run"]
 LONG_RUN = [*COMMAND, "bluegene-l", "halo", "--ranks=512", "-p", "steps=10000000", "--workers=2"]
@@ -65,6 +66,24 @@ def test_without_mpi_one_worker_runs_and_two_say_what_to_install(torus, monkeypa
         pdes.simulate(torus, "halo", ranks=8, workers=2)
 
 
+def test_the_default_takes_cores_only_where_they_pay(torus, monkeypatch):
+    monkeypatch.setattr(run, "EVENTS_PER_WORKER", 1e5)
+    monkeypatch.setattr(run, "usable_cores", lambda: 2)
+
+    def workers_for(variation):
+        def build(job):
+            with job.repeat(150):
+                job.compute(1e-3, variation=variation)
+                job.exchange(job.grid(3).neighbours(), 8)
+
+        overrides = {"network.shape": [16, 16, 8]}
+        return pdes.simulate(torus, build, ranks=2048, overrides=overrides).engine.processes
+
+    assert (workers_for(0.0), workers_for(0.5)) == (2, 1)
+    monkeypatch.setattr(workers.shutil, "which", lambda *_, **__: "false")  # a broken launcher
+    assert workers_for(0.0) == 1
+
+
 def workers_under(folder):
     found = []
     for process in Path("/proc").glob("[0-9]*"):
@@ -101,14 +120,14 @@ def test_no_worker_is_left_behind(tmp_path, victim, how, status, message):
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as run:
+    ) as parent:
         try:
-            wait_until(lambda: len(workers_under(tmp_path)) == 2)
-            os.kill(run.pid if victim == "parent" else workers_under(tmp_path)[-1], how)
-            errors = run.communicate(timeout=120)[1]
+            wait_until(lambda: len(workers_under(tmp_path)) == 2 and [*tmp_path.glob("*/started")])
+            os.kill(parent.pid if victim == "parent" else workers_under(tmp_path)[-1], how)
+            errors = parent.communicate(timeout=120)[1]
             wait_until(lambda: not workers_under(tmp_path))
         finally:
-            run.kill()
-    assert run.returncode == status
+            parent.kill()
+    assert parent.returncode == status
     assert message in errors
     assert "Traceback" not in errors

@@ -81,6 +81,9 @@ class Engine(State):
     window = integer()
     round_events = integer()
     frontier_ps = integer()
+    # How many rounds the events so far would have needed without speculation, about.
+    horizons = integer()
+    horizon_ps = integer()
     handled = integer()
     rolled_back = integer()
     remote_events = integer()

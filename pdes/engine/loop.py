@@ -22,7 +22,7 @@ from pdes.engine.core import (
     take_slot,
 )
 from pdes.engine.primitives import copy_record, model_kernel, prefetch, write_word
-from pdes.engine.queue import NEVER, earliest_ps, is_due, peek, pop, push, rewind
+from pdes.engine.queue import FRONT_SLACK, NEVER, earliest_ps, is_due, peek, pop, push, rewind
 from pdes.engine.sorting import precedes
 from pdes.jit import inline, kernel
 
@@ -91,6 +91,8 @@ def _step(sim: Any, safe_before_ps: int) -> None:
         return
     _look_ahead(sim)
     sim.now_ps, sim.lp = entry.time_ps, entry.lp
+    if entry.time_ps >= sim.horizon_ps:
+        sim.horizons, sim.horizon_ps = sim.horizons + 1, entry.time_ps + sim.lookahead_ps
     sim.handled += 1
     sim.round_events += 1
     sim.speculating = entry.time_ps >= safe_before_ps
@@ -108,10 +110,16 @@ def _step(sim: Any, safe_before_ps: int) -> None:
 def _look_ahead(sim: Any) -> None:
     """Large models wait on memory, so fetch the next events and then the state that they name."""
     queue = sim.queue
-    if queue.count > CACHED_EVENTS and queue.front_next + 15 < queue.front_end:
-        far = queue.front[queue.front_next + 15]
+    if queue.count + sim.uncommitted > CACHED_EVENTS:
+        last = queue.front_end - 1
+        if queue.front_next == FRONT_SLACK + 1:  # a new front, of which nothing has been fetched
+            for place in range(queue.front_next, min(queue.front_next + 15, last)):
+                prefetch(sim.events[queue.front[place].slot])
+        far = queue.front[min(queue.front_next + 15, last)]
         prefetch(sim.events[far.slot])
         prefetch(sim.lps[far.lp])
+        if queue.front_next + 8 > last:
+            return
         middle, near = queue.front[queue.front_next + 8], queue.front[queue.front_next + 3]
         if middle.serial & near.serial & 1:
             anticipate(sim, middle.lp, sim.events[middle.slot])

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,6 +36,16 @@ NO_MPI = (
 PROGRESS_MARK = "pdes-progress"
 
 
+class NoWorkersError(InputError):
+    """MPI is missing, or cannot start processes here."""
+
+
+class MismatchError(NoWorkersError):
+    """The launcher and the MPI library do not belong together."""
+
+    exit_status = 1
+
+
 def launched() -> tuple[int, int]:
     """How many tasks a launcher started, and which one this is."""
     for size, rank in LAUNCHER_VARIABLES:
@@ -57,9 +68,9 @@ def _world(expected: int) -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise InputError(NO_MPI) from error
+        raise NoWorkersError(NO_MPI) from error
     if MPI.COMM_WORLD.size != expected:
-        raise PdesError(
+        raise MismatchError(
             f"the launcher started {expected} tasks, but MPI sees {MPI.COMM_WORLD.size}. "
             f"Use the launcher that belongs to {MPI.get_vendor()[0]}, which mpi4py loaded"
         )
@@ -84,7 +95,7 @@ def start_workers(task: Task[Outcome], count: int, report: Report) -> list[Outco
     """Run a task in `count` new processes. None of them outlives this call."""
     mpiexec = find_mpiexec()
     if mpiexec is None:
-        raise InputError(NO_MPI)
+        raise NoWorkersError(NO_MPI)
     with tempfile.TemporaryDirectory(prefix="pdes-") as name:
         folder = Path(name)
         _store(task, folder / "task")
@@ -92,6 +103,8 @@ def start_workers(task: Task[Outcome], count: int, report: Report) -> list[Outco
         status, output = _supervise(command, report)
         for failure in sorted(folder.glob("failure-*")):
             raise pickle.loads(failure.read_bytes())
+        if status and not (folder / "started").exists():
+            raise NoWorkersError(f"{mpiexec} could not start the workers:\n{output.strip()}")
         if status:
             raise PdesError(f"a worker stopped before the end (status {status}):\n{output.strip()}")
         return [_fetch(folder / f"outcome-{worker}") for worker in range(count)]
@@ -161,6 +174,7 @@ def _work(folder: Path, count: int) -> None:
     rank = launched()[1]
     try:
         world = _world(count)
+        (folder / "started").touch()
         if world.rank == 0:
             threading.Thread(target=_exit_with_parent, daemon=True).start()
         task = _fetch(folder / "task")
@@ -177,4 +191,5 @@ def _work(folder: Path, count: int) -> None:
 
 if __name__ == "__main__":
     spare_the_collector()
-    _work(Path(sys.argv[1]), int(sys.argv[2]))
+    # Under its own name, so that the parent can unpickle its errors.
+    import_module("pdes.engine.workers")._work(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,19 +1,29 @@
 """Runs a scenario: in this process, on workers that it starts, or on a launcher's."""
 
+import os
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from pdes.engine.rounds import MpiPost, Post, VirtualPost, run_rounds
-from pdes.engine.workers import Report, join_workers, start_workers
+from pdes.engine.workers import NoWorkersError, Report, find_mpiexec, join_workers, start_workers
 from pdes.model.compiling import compile_kernels
+from pdes.model.effort import estimate_effort
 from pdes.model.outcome import assemble
 from pdes.model.plan import Plan, build_worker, make_plan
 from pdes.model.progress import Reporter
 from pdes.model.scenario import Scenario
 from pdes.model.share import Share, read_share
+from pdes.model.simulation import Simulation
 from pdes.plugins import load_plugins
 from pdes.result import Result
+
+# What a worker needs to pay for its start, and for each of its rounds.
+EVENTS_PER_WORKER = 10e6
+ROUND_EVENTS_PER_WORKER = 1000
+TRIAL_EVENTS = 1_000_000
 
 
 def run_here(
@@ -31,7 +41,7 @@ def run_here(
 
 
 def run_on_mpi(
-    scenario: Scenario, report: Report, *, workers: int, optimistic: bool, joining: bool
+    scenario: Scenario, report: Report, *, workers: int, optimistic: bool, joining: bool = False
 ) -> Result:
     compile_kernels()
     plan = make_plan(scenario, workers, optimistic)
@@ -40,16 +50,60 @@ def run_on_mpi(
     return assemble(plan, shares)
 
 
+class _WorkersWouldPay(Exception):
+    """Ends a trial on one worker."""
+
+
+def run_on_cores_that_pay(scenario: Scenario, report: Report, optimistic: bool) -> Result:
+    """Start on one worker. If a long job's first events would fill rounds, start again on more."""
+    most = min(usable_cores(), int(estimate_effort(scenario).events / EVENTS_PER_WORKER))
+    if most < 2 or not find_mpiexec():
+        return run_here(scenario, report)
+
+    def judge(sim: Simulation) -> None:
+        nonlocal most
+        if sim.handled >= TRIAL_EVENTS:
+            most = min(most, sim.handled // (sim.horizons * ROUND_EVENTS_PER_WORKER))
+            if most > 1:
+                raise _WorkersWouldPay
+
+    compile_kernels()
+    plan = make_plan(scenario, 1, optimistic)
+    with suppress(_WorkersWouldPay):
+        return assemble(plan, _work(plan, range(1), VirtualPost(), report, judge))
+    del plan
+    # Nobody asked for workers, so an MPI that cannot start them is no reason to fail.
+    with suppress(NoWorkersError):
+        return run_on_mpi(scenario, report, workers=most, optimistic=optimistic)
+    return run_here(scenario, report)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _mpi_task(plan: Plan, world: Any, report: Report) -> Share:
     load_plugins(plan.scenario.plugins)
     mine = range(world.rank, world.rank + 1)
     return _work(plan, mine, MpiPost(world), report if world.rank == 0 else None)[0]
 
 
-def _work(plan: Plan, workers: range, post: Post, report: Report | None) -> list[Share]:
+def _work(
+    plan: Plan,
+    workers: range,
+    post: Post,
+    report: Report | None,
+    watch: Callable[[Simulation], None] = lambda sim: None,
+) -> list[Share]:
     sims = [build_worker(plan, worker) for worker in workers]
+    reporter = Reporter(plan, sims[0], report)
+
+    def on_pause() -> None:
+        reporter()
+        watch(sims[0])
+
     began = time.perf_counter()
-    rounds = run_rounds(sims, post, plan.optimistic, Reporter(plan, sims[0], report))
+    rounds = run_rounds(sims, post, plan.optimistic, on_pause)
     wall_s = time.perf_counter() - began
     for sim in sims:
         sim.release_events()
