@@ -22,6 +22,7 @@ class Measurement:
     # The peak resident sets of the command and all its descendants, added up. Zero without /proc.
     peak_mib: float
     output: str
+    process_peaks_mib: list[float]  # of each process, in the order in which they were first seen
 
 
 def measure(command: Sequence[object], cwd: Path | None = None) -> Measurement:
@@ -48,7 +49,8 @@ def measure(command: Sequence[object], cwd: Path | None = None) -> Measurement:
         if status:
             last_words = output.read()[-2000:] + errors.read()[-2000:]
             sys.exit(f"{' '.join(words)} ended with status {status}:\n{last_words}")
-        return Measurement(wall_s, sum(peaks_kib.values()) / 1024, output.read())
+        peaks_mib = [peak_kib / 1024 for peak_kib in peaks_kib.values()]
+        return Measurement(wall_s, sum(peaks_mib), output.read(), peaks_mib)
 
 
 def _sample(pid: int, peaks_kib: dict[int, int]) -> None:
