@@ -23,7 +23,7 @@ def build(
     n: pdes.Count = 256,
     decomposition: Literal["pencil", "slab", "volumetric"] = "pencil",
     exchange: Exchange = "alltoallv",
-    layout: Literal["bricks", "pencils"] = "bricks",
+    layout: Literal["bricks", "pencils", "slabs"] = "bricks",
     fft_ranks: pdes.Count | None = None,
     grid: tuple[pdes.Count, pdes.Count, pdes.Count] | None = None,
     efficiency: pdes.Positive = 0.1,
@@ -35,7 +35,7 @@ def build(
         n: Points along each edge.
         decomposition: heFFTe's pencils or slabs, or IBM's transform for Blue Gene/L.
         exchange: How the data is reshaped.
-        layout: How pencil and slab transforms find their input and leave their output.
+        layout: The input of a pencil or slab transform. Output is bricks again, or else z pencils.
         fft_ranks: Transform on this many of the ranks that hold the data. By default, on all.
         grid: The grid of bricks, such as 8x32x16. By default the torus for volumetric, and
             otherwise that of least surface.
@@ -153,7 +153,8 @@ def plan_heffte(
         return min(choices, key=lambda new: count_overlaps(previous, new) if previous else 0)
 
     bricks = split(n, grid or min(pdes.factorings(ranks, 3), key=sum))
-    start = (bricks if layout == "bricks" else pencils(X, ranks)).in_rank_order()
+    inputs = {"bricks": bricks, "pencils": pencils(X, ranks), "slabs": split(n, (1, 1, ranks))}
+    start = inputs[layout].in_rank_order()
     if decomposition == "slab":
         stages = [(split(n, (1, 1, workers)), 2)]
     else:

@@ -38,7 +38,7 @@ class Case:
 
 
 def all_cases() -> dict[str, Case]:
-    multigrid = {"box": 128, "boxes_per_rank": 16}
+    multigrid = {"box": 128, "boxes_per_rank": 8}
     weno, atmosphere = ({"scheme": scheme, "steps": 1} for scheme in ("weno5", "atmosphere"))
     cases = {
         "fft-slab": Case("summit", "fft", 6144, {"n": 1024, "decomposition": "slab"}),

@@ -142,10 +142,13 @@ def test_fft_alltoall_pads_to_the_largest_overlap(built):
     assert (last["columns"], last["comm"], last["size"]) == (0, ops.WORLD, 32768)
 
 
-@pytest.mark.parametrize("decomposition", ["pencil", "slab"])
-def test_fft_from_pencils_to_pencils_has_two_reshapes(built, decomposition):
-    found = sends(built("fft", 16, n=32, layout="pencils", decomposition=decomposition))
-    assert len({send.phase for send in found}) == 2
+@pytest.mark.parametrize(
+    ("layout", "decomposition", "reshapes"),
+    [("pencils", "pencil", 2), ("pencils", "slab", 2), ("slabs", "slab", 1)],
+)
+def test_fft_input_that_suits_it_saves_reshapes(built, layout, decomposition, reshapes):
+    found = sends(built("fft", 16, n=32, layout=layout, decomposition=decomposition))
+    assert len({send.phase for send in found}) == reshapes
 
 
 def test_volumetric_fft_sends_what_ibm_reports(built):

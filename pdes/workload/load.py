@@ -58,8 +58,10 @@ def load_workload(
         workload = _build(source, job, params)
     else:
         from pdes.workload.traces import read_trace
+        from pdes.workload.traces.trace import trace_parameters
 
-        workload = Workload(str(source), read_trace(find_workload(source), params), to_json(params))
+        program = read_trace(find_workload(source), params)
+        workload = Workload(str(source), program, trace_parameters(params))
     check_program(workload.program)
     if ranks is not None and ranks != workload.program.ranks:
         raise InputError(
