@@ -17,6 +17,7 @@ from pdes.workload import program as ops
 from pdes.workload.program import Collective
 from pdes.workload.record.folder import HEADER_BYTES, MANIFEST, RECORD
 from pdes.workload.record.launch import record
+from pdes.workload.record.shim import shim_source
 from pdes.workload.traces import load_trace, read_trace, summarise
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recording needs Linux")
@@ -126,7 +127,7 @@ def test_collectives_have_their_roots_and_sizes(recording):
 def test_a_recording_replays_and_states_its_host(recording, torus):
     result = pdes.simulate(torus, recording, workers=1)
     assert (result.p2p_messages, result.p2p_bytes) == (3 * 8 + 1, 3 * 110 + 8)
-    assert "ranks per node: 3" in result.notices[0] + " ".join(result.notices)
+    assert "ranks per node: 3" in " ".join(result.notices)
     assert not summarise(recording)["skipped"]
 
 
@@ -167,11 +168,14 @@ def test_lammps_sends_what_open_mpi_counts(tmp_path):
 
 
 def test_one_sided_communication_is_refused_unless_allowed(app, tmp_path):
-    record(MPICH.launch(3, app, "one-sided"), tmp_path / "trace")
-    with pytest.raises(InputError, match="MPI_Win_fence"):
-        read_trace(tmp_path / "trace")
+    record(MPICH.launch(3, app, "one-sided", tmp_path / "data"), tmp_path / "trace")
+    skipped = {call.name: call for call in load_trace(tmp_path / "trace").origin.skipped}
+    assert skipped["MPI_Put"].communicates and skipped["MPI_Put"].count == 3
+    assert not skipped["MPI_File_open"].communicates and not skipped["MPI_Wait"].communicates
+    with pytest.raises(InputError, match="MPI_Win_"):
+        read_trace(tmp_path / "trace", {"unmodelled_limit": 0})
     program = read_trace(tmp_path / "trace", {"unmodelled_limit": "100%"})
-    assert any("3 MPI_Put" in notice for notice in program.notices)
+    assert any("keep their recorded time" in notice for notice in program.notices)
 
 
 def test_a_failed_run_leaves_the_earlier_recording(app, copy):
@@ -180,6 +184,30 @@ def test_a_failed_run_leaves_the_earlier_recording(app, copy):
         record(MPICH.launch(1, app, "quit"), copy)
     assert (copy / MANIFEST).read_bytes() == before
     assert list(copy.parent.iterdir()) == [copy]
+
+
+def test_prototypes_need_no_parameter_names(tmp_path):
+    header = "int PMPI_File_open(MPI_Comm, const char *,\n int mode, MPI_Info [], MPI_File*);"
+    source, names = shim_source(header + "int PMPI_Comm_rank(MPI_Comm comm, int *rank);", tmp_path)
+    assert names[-1] == "File_open"
+    assert (
+        "const char * argument1, int argument2, MPI_Info argument3[], MPI_File* argument4" in source
+    )
+
+
+def test_threads_that_overlap_are_refused(tmp_path):
+    script = (
+        "from threading import Thread; from mpi4py import MPI; world = MPI.COMM_WORLD;"
+        "other = Thread(target=world.Ssend, args=(b'x', 0)); other.start();"
+        "world.Recv(bytearray(1), 0); other.join()"
+    )
+    with pytest.raises(PdesError, match="several threads"):
+        record(MPICH.launch(1, sys.executable, "-c", script), tmp_path / "trace")
+
+
+def test_ranks_of_different_jobs_are_refused(app, tmp_path):
+    with pytest.raises(PdesError, match="2 MPI jobs"):
+        record(["sh", "-c", '"$0" quit; "$0" quit', app], tmp_path / "trace")
 
 
 def test_the_compiler_of_another_mpi_is_named(app, tmp_path, capfd):

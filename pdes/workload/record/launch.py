@@ -39,14 +39,18 @@ def record(
         library = Path(scratch, "libpdes-record.so")
         names = build_shim(mpicc or _compiler_beside(Path(launcher)), library, folder)
         status = _run(list(command), library)
-        if status:
-            problem = f"{command[0]} ended with status {status}"
-            print(f"pdes: {problem}", file=sys.stderr)
+        ended = f"{command[0]} ended with status {status}"
+        if status and not any(folder.iterdir()):
+            raise PdesError(f"no trace was written: {ended} before MPI had started")
         try:
             manifest = seal(folder, command, names, clock)
         except PdesError as error:
-            raise PdesError(f"no trace was written: {error}") from error
+            raise PdesError(
+                f"no trace was written: {error}" + f"; {ended}" * bool(status)
+            ) from error
         _move_into_place(folder, output)
+    if status:
+        raise PdesError(f"{ended}. Every rank finished, so the recording is kept in {output}")
     return manifest
 
 

@@ -12,7 +12,8 @@ from pdes.workload.record.calls import MARKERS, Call, Role, find_call
 from pdes.workload.record.folder import HEADER_BYTES, MAGIC
 
 _PROTOTYPE = re.compile(r"\bint\s+PMPI_(\w+)\s*\(([^()]*)\)")
-_PARAMETER_NAME = re.compile(r"\w+(?=\s*(\[\w*\]\s*)*$)")
+# A type, then a name unless the header leaves it out, then any brackets.
+_PARAMETER = re.compile(r"\s*((?:const\s+)?\w+(?:\s*\*|\s*const\b)*)\s*\w*(.*)", re.DOTALL)
 
 _STORED = {
     "comm": "head()->comm = HANDLE(comm);",
@@ -85,7 +86,7 @@ def _wrapper(name: str, declared: str, call: Call, number: int) -> str:
         # A wait for an operation that is not modelled must be known as such.
         known = {len(parameters) - 1: "request"}
     words = [known.get(i, f"argument{i}") for i in range(len(parameters))]
-    renamed = (_PARAMETER_NAME.sub(w, p.strip()) for w, p in zip(words, parameters, strict=True))
+    renamed = (_PARAMETER.sub(rf"\1 {w}\2", p) for w, p in zip(words, parameters, strict=True))
     template = {Role.INIT: _INIT, Role.FINALIZE: _FINALIZE}.get(call.role, _TRACED)
     body = template.format(
         real=f"real({', '.join(words)})",

@@ -71,7 +71,7 @@ def read(files: list[str]) -> Trace:
     _follow_matched_probes(raw, roles, calls)
     _list_sends(raw, calls)
     _confirm_cancellations(raw, calls)
-    _wait_for_both_halves(roles, calls)
+    _adjust_waits(raw, roles, calls)
     del raw
     return lower(calls, "recording", manifest.host, manifest.ranks_per_node)
 
@@ -239,19 +239,19 @@ def _confirm_cancellations(raw: Raw, calls: Calls) -> None:
     records["flags"][confirmed] ^= kinds.MATCHED | kinds.CANCELLED
 
 
-def _wait_for_both_halves(roles: Roles, calls: Calls) -> None:
-    """MPI_Isendrecv posts two operations under one request, so its wait must take two."""
+def _adjust_waits(raw: Raw, roles: Roles, calls: Calls) -> None:
+    """A wait for file I/O is no communication, and one for MPI_Isendrecv takes two operations."""
     records = calls.records
-    named = records["request"] != kinds.NO_REQUEST
-    if not (named & (roles == Role.EXCHANGE)).any():
-        return
     is_wait = records["kind"] == kinds.WAIT
-    posts, waits = np.flatnonzero(named & ~is_wait), np.flatnonzero(is_wait)
-    found = latest(
-        calls.rank_start, posts, records["request"][posts], waits, records["request"][waits]
-    )
-    twice = waits[(found >= 0) & (roles[posts[found]] == Role.EXCHANGE)]
-    # MPICH leaves this call's status unset.
+    posted = (raw["request"] != 0) & ~is_wait
+    if not (posted & ((roles == Role.EXCHANGE) | (roles == Role.FILE))).any():
+        return
+    posts, waits = np.flatnonzero(posted), np.flatnonzero(is_wait)
+    found = latest(calls.rank_start, posts, raw["request"][posts], waits, raw["request"][waits])
+    awaited = np.append(roles[posts], Role.NOTHING)[found]
+    records["kind"][waits[awaited == Role.FILE]] = kinds.UNMODELLED
+    twice = waits[awaited == Role.EXCHANGE]
+    # Its one status need not describe the receive.
     records["flags"][twice] &= ~np.uint16(kinds.MATCHED)
     calls.records = np.insert(records, twice, records[twice])
     calls.rank_start = calls.rank_start + np.searchsorted(twice, calls.rank_start)

@@ -102,6 +102,15 @@ static void one_sided(void) {
     MPI_Win_free(&window);
 }
 
+static void write_file(const char *name) {
+    MPI_File file;
+    MPI_Request request;
+    MPI_File_open(WORLD, name, MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    MPI_File_iwrite_at(file, 8 * rank, out, 8, MPI_BYTE, &request);
+    MPI_Wait(&request, IGNORE);
+    MPI_File_close(&file);
+}
+
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "";
     MPI_Init(&argc, &argv);
@@ -111,6 +120,7 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "quit")) exit(0);
     if (!strcmp(mode, "one-sided")) {
         one_sided();
+        write_file(argv[2]);
     } else {
         point_to_point();
         collectives();
