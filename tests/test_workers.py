@@ -68,7 +68,8 @@ def test_without_mpi_one_worker_runs_and_two_say_what_to_install(torus, monkeypa
 
 def test_the_default_takes_cores_only_where_they_pay(torus, monkeypatch):
     monkeypatch.setattr(run, "EVENTS_PER_WORKER", 1e5)
-    monkeypatch.setattr(run, "usable_cores", lambda: 2)
+    for cores in ("usable_cores", "idle_cores"):
+        monkeypatch.setattr(run, cores, lambda: 2)
 
     def workers_for(variation):
         def build(job):

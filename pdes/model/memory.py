@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pdes.errors import InputError
+from pdes.host import available_bytes
 from pdes.machine.units import format_bytes
 from pdes.model.effort import estimate_effort
 
@@ -19,7 +18,6 @@ RANK_BYTES = 900
 PORT_BYTES = 200
 MESSAGE_BYTES = 260
 PAIR_BYTES = 128
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def estimate_bytes(scenario: Scenario, workers: int = 1) -> float:
@@ -34,12 +32,6 @@ def estimate_bytes(scenario: Scenario, workers: int = 1) -> float:
         + PORT_BYTES * ports
         + messages
     )
-
-
-def available_bytes() -> float:
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = CGROUP_LIMIT.read_text().strip() if CGROUP_LIMIT.exists() else ""
-    return min(physical, int(limit)) if limit.isdigit() else physical
 
 
 def refuse_if_too_large(needed_bytes: float) -> None:

@@ -1,6 +1,5 @@
 """Runs a scenario: in this process, on workers that it starts, or on a launcher's."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import Any
 
 from pdes.engine.rounds import MpiPost, Post, VirtualPost, run_rounds
 from pdes.engine.workers import NoWorkersError, Report, find_mpiexec, join_workers, start_workers
+from pdes.host import idle_cores, usable_cores
 from pdes.model.compiling import compile_kernels
 from pdes.model.effort import estimate_effort
 from pdes.model.outcome import assemble
@@ -62,8 +62,9 @@ def run_on_cores_that_pay(scenario: Scenario, report: Report, optimistic: bool) 
 
     def judge(sim: Simulation) -> None:
         nonlocal most
-        if sim.handled >= TRIAL_EVENTS:
-            most = min(most, sim.handled // (sim.horizons * ROUND_EVENTS_PER_WORKER))
+        if most > 1 and sim.handled >= TRIAL_EVENTS:
+            filled = sim.handled // (sim.horizons * ROUND_EVENTS_PER_WORKER)
+            most = min(most, filled, idle_cores())
             if most > 1:
                 raise _WorkersWouldPay
 
@@ -76,10 +77,6 @@ def run_on_cores_that_pay(scenario: Scenario, report: Report, optimistic: bool) 
     with suppress(NoWorkersError):
         return run_on_mpi(scenario, report, workers=most, optimistic=optimistic)
     return run_here(scenario, report)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _mpi_task(plan: Plan, world: Any, report: Report) -> Share:

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 from pdes import api
 from pdes.engine.workers import _world, launched
 from pdes.errors import InputError
+from pdes.host import available_bytes, usable_cores
 from pdes.machine.units import format_bytes, format_seconds
-from pdes.model.memory import available_bytes
 from pdes.study.design import SIZES, Point, Study, as_list
 from pdes.study.journal import Journal
 from pdes.study.point import Checked, check_point, failed_row, run_point
@@ -137,8 +137,7 @@ def _pool(workers: int | None) -> Iterator[Pool | None]:
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}; it is a whole number from 1")
     if (tasks := launched()[0]) < 2:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        yield LocalPool(workers or cores or 1, available_bytes())
+        yield LocalPool(workers or usable_cores(), available_bytes())
         return
     everyone = _world(tasks)
     from mpi4py.futures import MPICommExecutor
