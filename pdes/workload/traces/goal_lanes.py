@@ -192,7 +192,7 @@ def _add_spares(layout: Layout, plan: np.void, first: int, last: int) -> None:
 
 @inline
 def _write_rank(graph: Graph, layout: Layout, begin: int, end: int) -> None:
-    """Hold the requests, fork every lane but one that uses the first processor, and run that."""
+    """Hold the requests, and fork the lanes. The rank runs the first itself if it can."""
     lanes, own = layout.used[1], NONE
     requests = lanes  # a lane's request has its number
     for node in range(begin, end):
@@ -202,9 +202,11 @@ def _write_rank(graph: Graph, layout: Layout, begin: int, end: int) -> None:
         if releases:
             layout.plans[node]["request"], requests = requests, requests + 1
             _add_row(layout, HOLD, requests - 1, graph.nodes[node]["line"])["size"] = releases
-    for lane in range(lanes):
-        if own == NONE and graph.nodes[layout.lanes[lane]["first"]]["cpu"] == 0:
-            own = lane
+    # A forked lane goes ahead of its parent, which would put the first of several roots last.
+    if lanes and graph.nodes[layout.lanes[0]["first"]]["cpu"] == 0:
+        own = (
+            0 if lanes == 1 or layout.plans[layout.lanes[1]["first"]]["first_in"] != NONE else NONE
+        )
     for step in range(lanes):
         lane = (own + 1 + step) % lanes  # which ends with the rank's own
         node, fork = layout.lanes[lane]["first"], layout.used[0]
@@ -232,12 +234,16 @@ def _write_node(graph: Graph, layout: Layout, index: int) -> None:
     if plan["request"] != NONE:
         _add_row(layout, WAIT, plan["request"], node["line"])
     for on_start in (1, 0):
-        at = plan["first_out"]
+        at, first = plan["first_out"], layout.used[0]
         while at != NONE:
             edge = graph.edges[at]
             if edge["on_start"] == on_start and _crosses(layout, edge):
                 _add_row(layout, RELEASE, layout.plans[edge["later"]]["request"], node["line"])
             at = edge["next_out"]
+        # The lane that is released last runs first, and ties should follow the file.
+        for offset in range((layout.used[0] - first) // 2):
+            one, other = layout.rows[first + offset], layout.rows[layout.used[0] - 1 - offset]
+            one["request"], other["request"] = other["request"], one["request"]
         if on_start:
             row = _add_row(layout, node["op"], BLOCKING, node["line"])
             row["peer"], row["tag"] = node["peer"], node["tag"]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from pdes.errors import InputError
 
-PATIENCE_S = 10  # of processor time, and a second more for each megabyte
+# Of processor time for one file, after which the library is taken to hang
+PATIENCE_S, PATIENCE_PER_BYTE_S = 5.0, 1e-5
 
 
 class Reading(NamedTuple):
@@ -70,7 +71,8 @@ def _with_ending(produce: Callable[[], Iterator[Any]]) -> Iterator[Any]:
     try:
         for item in produce():
             if isinstance(item, Reading):
-                signal.setitimer(signal.ITIMER_PROF, PATIENCE_S + os.path.getsize(item.path) / 1e6)
+                extra_s = os.path.getsize(item.path) * PATIENCE_PER_BYTE_S
+                signal.setitimer(signal.ITIMER_PROF, PATIENCE_S + extra_s)
             yield item
     except Exception as error:
         yield error if isinstance(error, InputError) else RuntimeError(str(error))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.workload.program import COMPUTE, SIZE_COLUMN, WORK, Program
+from pdes.workload.program import COLUMN_BITS, COMPUTE, WORK, Program
 from pdes.workload.traces.calls import Source
 
 # The `kind` of a COMPUTE row that stands for a skipped call, which a faster node does not shorten.
@@ -133,12 +133,13 @@ def list_calls(origin: Origin, skipped: list[Skipped]) -> str:
 def scale_compute(program: Program, scale: float) -> Program:
     rows, values = program.rows, [program.values]
     compute = ((rows["op"] == COMPUTE) & (rows["kind"] != KEPT_TIME)) | (rows["op"] == WORK)
-    by_rank = compute & (rows["columns"] & SIZE_COLUMN > 0)
-    rows["size"][compute & ~by_rank] = scaled(rows["size"][compute & ~by_rank], scale)
-    # A column may serve other operands too, so each gets a scaled copy.
-    for number, row in enumerate(np.flatnonzero(by_rank).tolist()):
-        values.append(scaled(program.operand(row, "size", np.arange(program.ranks)), scale))
-        rows["size"][row] = len(program.values) + number * program.ranks
+    for name, chosen in (("size", compute), ("extra", rows["op"] == WORK)):
+        by_rank = chosen & (rows["columns"] & COLUMN_BITS[name] > 0)
+        rows[name][chosen & ~by_rank] = scaled(rows[name][chosen & ~by_rank], scale)
+        # A column may serve other operands too, so each gets a scaled copy.
+        for row in np.flatnonzero(by_rank).tolist():
+            values.append(scaled(program.operand(row, name, np.arange(program.ranks)), scale))
+            rows[name][row] = len(program.values) + (len(values) - 2) * program.ranks
     return replace(program, values=np.concatenate(values))
 
 
