@@ -86,8 +86,9 @@ def write_dumpi_text(steps: int, folder: Path) -> Path:
             now_ns += compute_ns(step)
             for number, (name, role, peer) in enumerate(posts):
                 arguments = (
-                    f"int count={size(step)}\nMPI_Datatype datatype=5 (MPI_BYTE)\nint {role}={peer}\n"
-                    f"int tag={number % 2}\nMPI_Comm comm=2 (MPI_COMM_WORLD)\n"
+                    f"int count={size(step)}\nMPI_Datatype datatype=5 (MPI_BYTE)\n"
+                    f"int {role}={peer}\nint tag={number % 2}\n"
+                    f"MPI_Comm comm=2 (MPI_COMM_WORLD)\n"
                     f"MPI_Request request=[{number + 2}]\n"
                 )
                 calls.append(call(name, now_ns, arguments))

@@ -150,7 +150,8 @@ def test_mistakes_in_text_are_named(tmp_path, text, message):
 def test_simgrid_sizes_types_and_undefined_peers(tmp_path):
     path = write_text(
         tmp_path,
-        "0 init 1; 0 send 1 3 100; 0 send -333 3 100; 0 sendRecv 5 1 5 -333 1 1; 1 recv -333 -444 100; 1 recv 0 0 5",
+        "0 init 1; 0 send 1 3 100; 0 send -333 3 100; 0 sendRecv 5 1 5 -333 1 1; "
+        "1 recv -333 -444 100; 1 recv 0 0 5",
     )
     assert rows_of(path, ops.SEND, "peer", "size") == [(1, 800), (ops.NOBODY, 0), (1, 20)]
     assert rows_of(path, ops.RECEIVE, "peer", "tag") == [
@@ -352,7 +353,7 @@ def test_otf2_time_with_measurement_off_is_left_out(tmp_path):
         ("a: calc 3000 cpu 2; b: calc 4000 cpu 1; a requires b", 7),
         ("a: calc 1000; b: calc 5000; c: calc 3000 cpu 1; b requires a; c irequires b", 6),
         (
-            "a: calc 2000 /* two; lines */; b: calc 1000; c: calc 3000 cpu 1; b requires a; c irequires b",
+            "a: calc 2000 /* a; b */; b: calc 1000; c: calc 3000 cpu 1; b requires a; c irequires b",
             5,
         ),
     ],

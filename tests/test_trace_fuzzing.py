@@ -33,8 +33,9 @@ SIMGRID = "; ".join(
     f"{rank} {action}"
     for rank in (0, 1)
     for action in (
-        f"init; irecv {1 - rank} 3 100 1; isend {1 - rank} 3 100 1; wait {rank} {1 - rank} 3; waitall; "
-        f"compute 1e6; sendRecv 5 {1 - rank} 5 {1 - rank} 0 0; alltoallv 9 1 2 9 1 2; gather 5 5 1; "
+        f"init; irecv {1 - rank} 3 100 1; isend {1 - rank} 3 100 1; wait {rank} {1 - rank} 3; "
+        f"waitall; compute 1e6; sendRecv 5 {1 - rank} 5 {1 - rank} 0 0; alltoallv 9 1 2 9 1 2; "
+        "gather 5 5 1; "
         "allgatherv 3 3 3 0 0; reduce 8 100 1; scatterv 1 2 1 0; sleep 0.5; finalize"
     ).split("; ")
 )

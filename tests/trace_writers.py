@@ -120,7 +120,8 @@ def _as_text(name, start, end, fields):
             value = f"[{', '.join(parts)}]" if value else "<IGNORED>"
         lines.append(f"int {key}{length}{'[3]' * (key == 'ranges')}={value}\n")
     first, last = (
-        f"{name} {verb} at walltime {time // 10**9}.{time % 10**9:09}, cputime 0.0 seconds in thread 0.\n"
+        f"{name} {verb} at walltime {time // 10**9}.{time % 10**9:09}, "
+        "cputime 0.0 seconds in thread 0.\n"
         for verb, time in (("entering", start), ("returning", end))
     )
     return first + "".join(lines) + last

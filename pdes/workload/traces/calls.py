@@ -57,7 +57,6 @@ If the trace is not timed, a rank ends by waiting for the requests that are stil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,7 +81,6 @@ UNKNOWN = -4  # a peer, a size or a communicator
 ANY_OR_NOBODY = -5  # a source, where a tracer writes both alike
 SELF = -1  # the handle of MPI_COMM_SELF; that of MPI_COMM_WORLD is WORLD
 
-BLOCK = 1 << 14
 MAX_RECORDS = 2_000_000_000
 MAX_BYTES = 1 << 50
 MAX_GAP_NS = 50 * 86_400 * 10**9
@@ -192,43 +190,6 @@ def latest(
     return np.where(holds, found, -1)
 
 
-class Part(NamedTuple):
-    """Records for some calls, whose numbers ascend. `offset` orders those of one call."""
-
-    call: Index
-    fields: dict[str, Any]
-    offset: Any = 0
-
-
-def assemble(common: dict[str, Any], parts: list[Part]) -> tuple[NDArray[np.void], Index]:
-    """The records, and where each call's first is. `common` has fields for every call."""
-    counts = np.ones(len(common["name"]), np.int32)
-    for part in parts:
-        if np.any(part.offset):
-            np.maximum.at(counts, part.call, np.int32(1) + np.asarray(part.offset, np.int32))
-    first = starts_of(counts)
-    records = np.zeros(first[-1], CALL)
-    # A block at a time, which stays in the processor's cache while each field is written.
-    for begin in range(0, len(counts), BLOCK):
-        end = min(begin + BLOCK, len(counts))
-        block, starts = records[first[begin] : first[end]], first[begin:end] - first[begin]
-        block["request"], block["flags"] = NO_REQUEST, SAME_CALL
-        block["flags"][starts] = 0
-        for name, values in common.items():
-            block[name] = np.repeat(values[begin:end], counts[begin:end])
-        for part in parts:
-            span = slice(*np.searchsorted(part.call, (begin, end)))
-            index = starts[part.call[span] - begin] + _cut(part.offset, span)
-            for name, values in part.fields.items() if len(index) else ():
-                kept = block[name][index] if name == "flags" else 0
-                block[name][index] = kept + _cut(values, span)
-    return records, first
-
-
-def _cut(values: Any, span: slice) -> Any:
-    return values[span] if isinstance(values, np.ndarray) else values
-
-
 def new_records(count: int) -> NDArray[np.void]:
     """Records to fill: LOCAL, blocking, and on the world communicator."""
     records = np.zeros(count, CALL)
@@ -253,15 +214,3 @@ def check_ranks(ranks: float, place: str) -> int:
     if not 1 <= ranks <= MAX_RANKS:
         raise InputError(f"{place}: {ranks:,.0f} ranks; a trace may have from 1 to {MAX_RANKS:,}")
     return int(ranks)
-
-
-def join_records(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
-    """Concatenate, and empty the list on the way so that memory does not double."""
-    joined = np.empty(sum(map(len, parts)), CALL)
-    end = len(joined)
-    while parts:
-        part = parts.pop()
-        # As bytes, which NumPy copies several times faster than fields.
-        joined[end - len(part) : end].view(np.uint8)[:] = part.view(np.uint8)
-        end -= len(part)
-    return joined

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.workload.check import MAX_COLLECTIVE_BYTES
 from pdes.workload.program import Collective
 from pdes.workload.traces.calls import (
     LISTED,
@@ -81,7 +82,8 @@ def resolve_collectives(calls: Calls, index: Integers, comms: Communicators) -> 
     listed = lineup.select(records["flags"][index] & LISTED > 0)
     records["size"][listed.index] = calls.data[list_starts(calls, listed) + listed.position]
     sizes = records["size"][index]
-    wrong = ((sizes < 0) & (sizes != UNKNOWN)) | (sizes > MAX_BYTES)
+    largest = np.minimum(MAX_BYTES, MAX_COLLECTIVE_BYTES // lineup.width)
+    wrong = ((sizes < 0) & (sizes != UNKNOWN)) | (sizes > largest)
     calls.refuse(index[wrong], "its size is out of range")
 
     pairwise = variant == Collective.ALLTOALLV

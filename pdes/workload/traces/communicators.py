@@ -51,14 +51,16 @@ class Choice(NamedTuple):
     grid: tuple[int, ...] = ()
 
 
-def resolve_communicators(calls: Calls, kinds: NDArray[np.uint8]) -> Communicators:
-    """Replace each handle by a communicator's number or UNKNOWN, and each split by a barrier."""
+def resolve_communicators(calls: Calls, kinds: NDArray[np.uint8], uses: Ranks) -> Communicators:
+    """Replace each handle by a communicator's number or UNKNOWN, and each split by a barrier.
+
+    `uses` are the records whose handle is not the world's.
+    """
     records = calls.records
     makers = np.flatnonzero(kinds >= SPLIT)
     follower = Follower(calls)
     follower.follow(makers)
 
-    uses = np.flatnonzero(records["comm"] != WORLD)
     definitions = np.array(list(follower.made), np.int64)
     handles = records["comm"][uses]
     found = latest(calls.rank_start, definitions, records["size"][definitions], uses, handles)

@@ -4,14 +4,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pdes.workload.program import ANY, NOBODY, WORLD, Collective
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import Calls, GroupOperation, Index, Part, Source, spread, starts_of
+from pdes.workload.traces.assembly import Part, RecordList, assemble
+from pdes.workload.traces.calls import Calls, GroupOperation, Index, Source, spread, starts_of
 from pdes.workload.traces.dumpi_decoded import NAMES, Decoded, Integers
 from pdes.workload.traces.dumpi_types import DataTypes
 from pdes.workload.traces.lowering import lower
@@ -24,26 +25,26 @@ KINDS = np.array([kind_of_call(name) for name in NAMES], np.uint8)
 
 
 def read_ranks(files: list[str], decode: Callable[[list[str]], Decoded], format: str) -> Trace:
-    reader = Reader(kinds.check_ranks(len(files), files[0]))
-    tables, counts, hosts = [], [], []
-    for group in _groups(files):
+    sizes = [os.path.getsize(file) for file in files]
+    reader = Reader(kinds.check_ranks(len(files), files[0]), RecordList(sum(sizes) // 12))
+    counts, hosts = [], []
+    for group in _groups(files, sizes):
         decoded = decode(group)
-        records, first = reader.translate(decoded)
-        tables.append(records)
+        first = reader.translate(decoded)
         hosts += decoded.hosts
         counts.append(np.diff(first[decoded.rank_start]))
     source = Source(files, decoded.source.unit)
-    calls = Calls(kinds.join_records(tables), starts_of(np.concatenate(counts)), NAMES, source)
+    calls = Calls(reader.records.finish(), starts_of(np.concatenate(counts)), NAMES, source)
     calls.data = np.concatenate(reader.data)
     reader.finish(calls)
     return lower(calls, format, *describe_hosts(hosts))
 
 
-def _groups(files: list[str]) -> Iterator[list[str]]:
+def _groups(files: list[str], sizes: list[int]) -> Iterator[list[str]]:
     group, size = [], 0
-    for file in files:
+    for file, file_size in zip(files, sizes, strict=True):
         group.append(file)
-        size += os.path.getsize(file)
+        size += file_size
         if size >= GROUP_BYTES or file is files[-1]:
             yield group
             group, size = [], 0
@@ -55,18 +56,21 @@ class Reader:
     calls: Decoded
     types: DataTypes
 
-    def __init__(self, ranks: int) -> None:
-        self.ranks = ranks
+    def __init__(self, ranks: int, records: RecordList) -> None:
+        self.ranks, self.records = ranks, records
         self.data: list[Integers] = [np.zeros(0, np.int64)]
         self.data_length = 0
         self.ignored: Counter[str] = Counter()
         self.null_is_minus_one = False
 
-    def translate(self, calls: Decoded) -> tuple[NDArray[np.void], Index]:
+    def translate(self, calls: Decoded) -> Index:
+        """Add the records, and say where each call's first is among them."""
         labels = calls.label.astype(np.int16)
         order, starts = np.argsort(labels, kind="stable"), starts_of(np.bincount(labels))
         present = np.flatnonzero(np.diff(starts))
-        batches = {NAMES[at][4:]: order[starts[at] : starts[at + 1]] for at in present}
+        batches: dict[str, Index] = {
+            NAMES[at].removeprefix("MPI_"): order[starts[at] : starts[at + 1]] for at in present
+        }
         self.calls, self.types = calls, DataTypes(calls, batches)
         self.ignored += calls.ignored
         if not calls.ignored:
@@ -76,14 +80,12 @@ class Reader:
         parts = [
             part
             for name, index in batches.items()
-            for pattern, handler in HANDLERS.items()
-            if re.fullmatch(pattern, name)
+            for handler in _handlers_of(name)
             for part in handler(self, name, index)
         ]
-        common = {"kind": KINDS[labels], "name": labels, "place": calls.place}
-        return kinds.assemble(
-            common | {"enter_ns": calls.enter_ns, "exit_ns": calls.exit_ns}, parts
-        )
+        common: dict[str, Any] = {"kind": KINDS[labels], "name": labels, "place": calls.place}
+        common |= {"enter_ns": calls.enter_ns, "exit_ns": calls.exit_ns}
+        return assemble(common, parts, self.records)[1]
 
     def finish(self, calls: Calls) -> None:
         if self.null_is_minus_one:
@@ -100,9 +102,8 @@ class Reader:
 
     def comm(self, index: Index, name: str = "comm") -> Integers:
         handle = self.calls.get(index, name)
-        return np.where(
-            handle == WORLD_HANDLE, WORLD, np.where(handle == SELF_HANDLE, kinds.SELF, handle)
-        )
+        handle[handle == WORLD_HANDLE], handle[handle == SELF_HANDLE] = WORLD, kinds.SELF
+        return handle
 
     def size(self, index: Index, count: str, datatype: str) -> Integers:
         counts = self.calls.get(index, count)
@@ -152,6 +153,7 @@ class Reader:
         if name.startswith("Test") and not name.endswith("some"):
             index = index[calls.get(index, "flag") != 0]
         number: Any = 0
+        owner: Index
         if name in ("Wait", "Test"):
             request = calls.get(index, "request")
         else:
@@ -291,7 +293,8 @@ GROUP_OPERATIONS = {
     "Group_intersection": GroupOperation.INTERSECTION,
     "Group_difference": GroupOperation.DIFFERENCE,
 }
-HANDLERS: dict[str, Callable[[Reader, str, Index], Iterator[Part]]] = {
+Handler = Callable[[Reader, str, Index], Iterator[Part]]
+HANDLERS: dict[str, Handler] = {
     "(S|Is|(I[bsr]|[BSR])s)end(_init|recv(_replace)?)?": Reader.send,
     "Recv(_init)?|Irecv|Sendrecv(_replace)?": Reader.receive,
     "(Wait|Test)(any|all|some)?": Reader.complete,
@@ -303,3 +306,8 @@ HANDLERS: dict[str, Callable[[Reader, str, Index], Iterator[Part]]] = {
     "|".join(GROUP_OPERATIONS): Reader.make_group,
     "Comm_size": Reader.check_size,
 }
+
+
+@cache
+def _handlers_of(name: str) -> list[Handler]:
+    return [handler for pattern, handler in HANDLERS.items() if re.fullmatch(pattern, name)]

@@ -52,13 +52,12 @@ for _label, _fields in LAYOUTS.items():
     CODES[_label, : len(_fields) + 1] = [len(_fields), *map(_field_code, _fields)]
 FIELDS = {label: [re.split(r"\W", text)[0] for text in texts] for label, texts in LAYOUTS.items()}
 
-RECORD = np.dtype(
-    [("label", "i4"), ("place", "i4"), ("first", "i8"), ("enter_ns", "i8"), ("exit_ns", "i8")]
-)
+COLUMNS = ("label", "place", "first", "enter_ns", "exit_ns")
+LABEL, PLACE, FIRST, ENTER_NS, EXIT_NS = range(len(COLUMNS))
 
 
 class Stream(NamedTuple):
-    records: NDArray[np.void]
+    records: NDArray[np.int64]  # a row for each of COLUMNS
     # Each record's fields in order. A list's field says where its length is, and its items follow.
     values: NDArray[np.int32]
     used: NDArray[np.int64]  # records, values, and the byte reached
@@ -73,15 +72,16 @@ class Binary(Decoded):
             return index
         label = self.label[index[0]]
         number = FIELDS[label].index(name)
-        positions = self.first[index] + number
-        is_list = CODES[label, number + 1] & (LIST | STATUSES)
-        return self.first[index] + self.values[positions] if is_list else positions
+        first, is_list = self.first[index], CODES[label, number + 1] & (LIST | STATUSES)
+        return first + (self.values[first + number] if is_list else number)
 
     def status(
         self, index: Index, name: str, number: Any
     ) -> tuple[NDArray[np.bool_], Index, Index]:
         positions = self.position(index, name)
         present = number < self.values[positions]
+        if not present.any():
+            return present, positions, positions
         at = np.where(present, positions + 1 + number * STATUS_VALUES, 0)
         return present & (self.values[at + 1] == 0), self.values[at], self.values[at + 2]
 
@@ -114,7 +114,9 @@ def decode(files: list[str]) -> Binary:
     # Room for the worst case: pages that stay untouched cost no memory.
     size = sum(map(len, contents)) + len(PADDING)
     stream = Stream(
-        np.empty(size // 3, RECORD), np.empty(size * 2, np.int32), np.zeros(3, np.int64)
+        np.empty((len(COLUMNS), size // 3), np.int64),
+        np.empty(size * 2, np.int32),
+        np.zeros(3, np.int64),
     )
     starts, tables, hosts, ignored = [0], [], [], np.zeros(ALL_FUNCTIONS, np.int64)
     for file, content in zip(files, contents, strict=True):
@@ -123,21 +125,21 @@ def decode(files: list[str]) -> Binary:
             tables.append(sections.type_sizes())
             hosts.append(sections.host())
             sections.decode_calls(stream)
-            ignored += sections.ignored(stream.records["label"][starts[-1] : stream.used[0]])
+            ignored += sections.ignored(stream.records[LABEL, starts[-1] : stream.used[0]])
         except (struct.error, OverflowError):
             raise InputError(
                 f"{file}: its index points outside the file, so it is damaged"
             ) from None
         starts.append(int(stream.used[0]))
-    records = stream.records[: starts[-1]]
-    columns = (records[name] for name in ("label", "place", "enter_ns", "exit_ns"))
-    values = stream.values[: stream.used[1] + STATUS_VALUES]
-    calls = Binary(
-        Source(files), np.array(starts), *columns, values, tables, first=records["first"]
-    )  # type: ignore[call-arg, arg-type]
-    calls.hosts = hosts
-    calls.ignored = Counter({NAMES[at]: int(ignored[at]) for at in np.flatnonzero(ignored)})
-    return calls
+    return Binary(
+        Source(files),
+        np.array(starts),
+        values=stream.values[: stream.used[1] + STATUS_VALUES],
+        type_sizes=tables,
+        hosts=hosts,
+        ignored=Counter({NAMES[at]: int(ignored[at]) for at in np.flatnonzero(ignored)}),
+        **dict(zip(COLUMNS, stream.records[:, : starts[-1]], strict=True)),
+    )
 
 
 class Sections:
@@ -210,7 +212,7 @@ def _decode(data: Bytes, at: int, end: int, codes: NDArray[np.int16], stream: St
             return count
         if not 0 <= label < len(codes) or codes[label, 0] == NO_LAYOUT:
             return UNKNOWN_CALL
-        record = stream.records[stream.used[0] + count]
+        record = stream.records[:, stream.used[0] + count]
         count += 1
         at += 5 if mask & HAS_THREAD else 3
         enter_ns = exit_ns = last_ns
@@ -219,16 +221,19 @@ def _decode(data: Bytes, at: int, end: int, codes: NDArray[np.int16], stream: St
             enter_ns, exit_ns = _time_ns(data, at), _time_ns(data, at + 6)
             at += 12
         wrapped_ns += CLOCK_WRAP_NS * (enter_ns < last_ns - CLOCK_WRAP_NS // 2)
-        record["label"], record["place"], record["first"] = label, count, used
-        record["enter_ns"], last_ns = enter_ns + wrapped_ns, exit_ns
+        record[LABEL], record[PLACE], record[FIRST] = label, count, used
+        record[ENTER_NS], last_ns = enter_ns + wrapped_ns, exit_ns
         wrapped_ns += CLOCK_WRAP_NS * (exit_ns < enter_ns - CLOCK_WRAP_NS // 2)
-        record["exit_ns"] = exit_ns + wrapped_ns
+        record[EXIT_NS] = exit_ns + wrapped_ns
         at += 1 + 16 * data[at] if mask & HAS_COUNTERS else 0
 
         first, rank, root = used, 0, 0
         used += codes[label, 0]
         for number in range(codes[label, 0]):
             code, value = codes[label, number + 1], 0
+            if code <= WIDTH and at <= end:
+                values[first + number], at = _integer(data, at, code), at + code
+                continue
             absent = (code & ONLY_ROOT and rank != root) or (
                 code & STATUSES and not mask & HAS_STATUS
             )
@@ -245,7 +250,7 @@ def _decode(data: Bytes, at: int, end: int, codes: NDArray[np.int16], stream: St
 
 
 @inline
-def _integer(data: Bytes, at: int, width: int) -> int:
+def _integer(data: Bytes, at: int, width: int) -> Any:
     """A signed big-endian number. Of one with 8 bytes, which no replay needs, the first half."""
     start = np.uint64(at)  # unsigned, which saves the test for a negative index
     high = data[start] << 8 | data[start + np.uint64(1)]

@@ -44,9 +44,9 @@ class Text(Decoded):
             lines = np.flatnonzero(np.isin(self.name, spellings, kind="sort"))
             self.lines_by_name[name] = np.full(len(self.label), -1)
             self.lines_by_name[name][self.owner[lines]] = lines
-        lines = self.lines_by_name[name][index]
-        self.refuse(index[lines < 0], f"its argument {name} is missing")
-        return lines
+        found = self.lines_by_name[name][index]
+        self.refuse(index[found < 0], f"its argument {name} is missing")
+        return found
 
     def position(self, index: Index, name: str) -> Index:
         return self.arguments.start[self.line_of(index, name)] + 1

@@ -132,6 +132,8 @@ class DataTypes:
         return self.listed[rank, np.clip(datatype, -1, self.listed.shape[1] - 1)]
 
     def bytes_in(self, index: Index, counts: Integers, datatypes: Integers) -> Integers:
+        if len(index) and (datatypes == datatypes[0]).all() and 0 <= datatypes[0] < PREDEFINED:
+            return counts * self.listed[0, datatypes[0]]
         sizes = self.look_up(self.rank_of(index), datatypes)
         derived = np.flatnonzero(datatypes >= PREDEFINED)
         found = latest(

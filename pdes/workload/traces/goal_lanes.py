@@ -61,7 +61,7 @@ def lay_out_lanes(
     nodes, ranks = len(graph.nodes), len(graph.blocks)
     longest, most_rows = np.diff(graph.blocks).max(), 5 * nodes + len(graph.edges) + ranks
     layout = Layout(
-        plans=np.full(nodes * len(PLAN), NONE, np.int32).view(PLAN),
+        plans=np.full(nodes * PLAN.itemsize // 4, NONE, np.int32).view(PLAN),
         lanes=np.empty(longest, LANE),
         ready=np.empty(longest, np.int32),
         rows=np.zeros(most_rows, ROW),

@@ -5,7 +5,7 @@ import os
 import pickle
 import signal
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
@@ -21,7 +21,7 @@ class Reading(NamedTuple):
     path: str
 
 
-def isolated(produce: Callable[[], Iterator[Any]], path: str) -> Iterator[Any]:
+def isolated(produce: Callable[[], Iterator[Any]], path: str) -> Generator[Any, None, None]:
     """Yield what `produce` yields in a child process. Its failures are blamed on its last file."""
     reading, writing = os.pipe()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

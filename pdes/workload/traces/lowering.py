@@ -19,9 +19,11 @@ from pdes.workload.traces.calls import (
     MAX_GAP_NS,
     MAX_RECORDS,
     NO_REQUEST,
+    PERSISTENT,
     RECEIVE,
     SAME_CALL,
     SEND,
+    START,
     UNMODELLED,
     UNSEEN,
     WORK,
@@ -82,13 +84,14 @@ def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) ->
     records, first_file = calls.records, calls.source.files[0]
     if len(records) > MAX_RECORDS:
         raise InputError(f"{first_file}: the trace has over {MAX_RECORDS:,} records, the limit")
-    kinds = records["kind"].copy()
-    comms = resolve_communicators(calls, kinds)
-    expand_persistent(calls, kinds)
-    waiter, lost = match_requests(calls)
+    kinds, elsewhere = np.empty(len(records), np.uint8), np.empty(len(records), bool)
+    has_persistent = _survey(records, kinds, elsewhere)
+    comms = resolve_communicators(calls, kinds, np.flatnonzero(elsewhere))
+    if has_persistent:
+        expand_persistent(calls, kinds)
+    waiter, lost = match_requests(calls, kinds)
     if lost:
         calls.notices.append(f"{lost:,} operations never completed in the trace, and are left out.")
-    kinds = records["kind"].copy()
     if calls.has_unsettled_sources:
         settle_sources(calls, kinds, comms)
     collectives = np.flatnonzero(kinds == COLLECTIVE)
@@ -149,6 +152,19 @@ def tally(calls: Calls, output: Output) -> tuple[dict[str, int], list[Skipped]]:
         Skipped(calls.names[at[0]], int(number[at]), float(time_ns[at]) / 1e9, bool(at[1]))
         for at in zip(*np.nonzero(number), strict=True)
     ]
+
+
+@routine
+def _survey(
+    records: NDArray[np.void], kinds: NDArray[np.uint8], elsewhere: NDArray[np.bool_]
+) -> bool:
+    """Note, in one pass, each record's kind and whether it is on another than the world."""
+    has_persistent = False
+    for index in range(len(records)):
+        record = records[index]
+        kinds[index], elsewhere[index] = record["kind"], record["comm"] != ops.WORLD
+        has_persistent |= record["kind"] == START or record["flags"] & PERSISTENT != 0
+    return has_persistent
 
 
 @routine

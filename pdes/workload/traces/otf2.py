@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from contextlib import closing
+from itertools import groupby
 from typing import Any
 
 import _otf2
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.workload.program import WORLD, Collective
 from pdes.workload.traces import calls as kinds
+from pdes.workload.traces.assembly import RecordList
 from pdes.workload.traces.calls import (
     CALL,
     SELF,
@@ -62,8 +64,9 @@ def read(files: list[str]) -> Trace:
     compiled_callbacks()
     with closing(isolated(lambda: read_archive(anchor), anchor)) as items:
         reader = Reader(anchor, next(items))
-        for (rank, location), (events, total) in zip(reader.found.threads(), items, strict=True):
-            reader.add_thread(rank, location, events, total)
+        threads = zip(reader.found.threads(), items, strict=True)
+        for _, own in groupby(threads, lambda thread: thread[0][0]):
+            reader.add_rank([reader.fold(location, *events) for (_, location), events in own])
     return lower(reader.calls(), "otf2", *reader.host())
 
 
@@ -75,7 +78,9 @@ class Reader:
         if not found.ticks_per_second:
             raise InputError(f"{anchor}: the archive defines no clock")
         self.ranks = check_ranks(len(found.rank_locations), anchor)
-        self.threads: list[list[NDArray[np.void]]] = [[] for _ in range(self.ranks)]
+        declared = sum(events for _, events, _ in found.locations.values())
+        self.records, self.has_threads = RecordList(declared), False
+        self.counts: list[int] = []
         self.notices: list[str] = []
         self.other_events = 0
         self.names = ["a call with no region"]
@@ -95,7 +100,7 @@ class Reader:
             numbers, np.zeros(len(numbers), np.int64), np.array(empty, "u1"), modes
         )
 
-    def add_thread(self, rank: int, location: int, events: NDArray[np.void], total: int) -> None:
+    def fold(self, location: int, events: NDArray[np.void], total: int) -> NDArray[np.void]:
         path, declared = event_file(self.anchor, location), self.found.locations[location][1]
         if self.is_score_p and declared and total != declared:
             raise InputError(f"{path}: it has {total:,} events, but the archive lists {declared:,}")
@@ -111,22 +116,30 @@ class Reader:
             raise InputError(f"{path}, event {total}: it ends inside a call, so it is cut short")
         if self.regions.entered[-1]:
             raise InputError(f"{path}: it enters a region that is not defined, so it is damaged")
-        records.resize(count, refcheck=False)
-        if self.threads[rank]:
-            records = records[records["kind"] > kinds.POLL]
-        if len(records) or not self.threads[rank]:
-            self.threads[rank].append(records)
+        return records[:count]
+
+    def add_rank(self, threads: list[NDArray[np.void]]) -> None:
+        records, others = threads[0], [other[other["kind"] > kinds.POLL] for other in threads[1:]]
+        if any(map(len, others)):
+            self.has_threads = True
+            records = np.concatenate([records, *others], dtype=CALL)
+            records = records[np.argsort(records["enter_ns"], kind="stable")]
+        # Clocks count from about 1e15, so the origin comes off in integers.
+        origin, scale = records["enter_ns"][:1].copy(), 1e9 / self.found.ticks_per_second
+        for name in ("enter_ns", "exit_ns"):
+            records[name] = ((records[name] - origin) * scale + 0.5).clip(-(2.0**62), 2.0**62)
+        self.records.extend(records)
+        self.counts.append(len(records))
 
     def calls(self) -> Calls:
-        if any(len(threads) > 1 for threads in self.threads):
+        if self.has_threads:
             self.notices.append(
                 "Several threads of a rank call MPI. Their calls run one after another, in the "
                 "order in which they began."
             )
-        parts = [self.merge(self.threads.pop(0)) for _ in range(self.ranks)]
         files = [event_file(self.anchor, location) for location in self.found.rank_locations]
-        starts = starts_of([len(part) for part in parts])
-        calls = Calls(kinds.join_records(parts), starts, self.names, Source(files, "event"))
+        starts = starts_of(self.counts)
+        calls = Calls(self.records.finish(), starts, self.names, Source(files, "event"))
         calls.notices = self.notices
         kind = calls.records["kind"].copy()
         self.check_completeness(calls, kind)
@@ -135,18 +148,6 @@ class Reader:
         resolve_aliases(calls, kind)
         self.note_skipped(calls, kind)
         return calls
-
-    def merge(self, threads: list[NDArray[np.void]]) -> NDArray[np.void]:
-        """One rank's records, with their times in nanoseconds."""
-        records = threads[0]
-        if len(threads) > 1:
-            records = np.concatenate(threads)
-            records = records[np.argsort(records["enter_ns"], kind="stable")]
-        # Clocks count from about 1e15, so the origin comes off in integers.
-        origin, scale = records["enter_ns"][:1].copy(), 1e9 / self.found.ticks_per_second
-        for name in ("enter_ns", "exit_ns"):
-            records[name] = ((records[name] - origin) * scale + 0.5).clip(-(2.0**62), 2.0**62)
-        return records
 
     def check_completeness(self, calls: Calls, kind: NDArray[np.uint8]) -> None:
         """Refuse a tracer's output that lacks whole classes of messages, as EZTrace 2.0's does."""
@@ -198,7 +199,7 @@ class Reader:
         known = {WORLD: range(self.ranks), **calls.communicators}
         widths = np.array([len(known.get(handle, [0])) for handle in handles.tolist()])[which]
         version = re.match(r"Score-P (\d+)", self.found.creator)
-        may_be_in_place = bool(version) and int(version[1]) >= FIRST_SCORE_P_WITH_IN_PLACE
+        may_be_in_place = version and int(version[1]) >= FIRST_SCORE_P_WITH_IN_PLACE
         guessed = 0
         for operation in np.unique(operations).tolist():
             chosen, width = index[operations == operation], widths[operations == operation]
@@ -220,7 +221,7 @@ class Reader:
             elif may_be_in_place:
                 in_place = roundness(total, fewer) > roundness(total, blocks)
                 blocks = np.where(in_place, fewer, blocks)
-                guessed += np.count_nonzero(blocks != fewer) + np.count_nonzero(in_place)
+                guessed += int(np.sum(in_place | (blocks != fewer)))
             records["size"][chosen] = total // np.maximum(blocks, 1)
             if name in ("bcast", "reduce", "gather", "scatter"):
                 # Tracers differ on the root's totals, but not on those of the others.

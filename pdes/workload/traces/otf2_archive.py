@@ -42,7 +42,7 @@ class Definitions:
     rank_locations: list[int] = field(default_factory=list)
 
     def threads(self) -> list[tuple[int, int]]:
-        """Rank and location of each thread of the MPI processes, a rank's own location first."""
+        """Rank and location of the MPI processes' threads, by rank and with its own first."""
         own = {location: rank for rank, location in enumerate(self.rank_locations)}
         rank_of = {self.locations[location][2]: rank for location, rank in own.items()}
         others = [
@@ -50,7 +50,7 @@ class Definitions:
             for location, (kind, _, process) in self.locations.items()
             if kind == CPU_THREAD and process in rank_of and location not in own
         ]
-        return [*enumerate(self.rank_locations), *others]
+        return sorted([*enumerate(self.rank_locations), *others], key=lambda thread: thread[0])
 
 
 def event_file(anchor: str, location: int) -> str:

@@ -203,7 +203,7 @@ def compiled_callbacks() -> dict[str, CFunc]:
     common = (numba.int64, numba.int64, numba.int64, table, numba.types.voidptr)
     compiled = {}
     for record, (function, fields) in CALLBACKS.items():
-        signature = ((*common, *(widths[field] for field in fields)), numba.int32)
+        signature: Any = ((*common, *(widths[field] for field in fields)), numba.int32)
         compiled[record] = keep_on_disk(CFunc(function, signature, {}, {}), function)
         compiled[record].compile()
     return compiled

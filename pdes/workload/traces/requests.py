@@ -39,8 +39,6 @@ def expand_persistent(calls: Calls, kinds: NDArray[np.uint8]) -> None:
     records = calls.records
     posts = np.flatnonzero((kinds >= SEND) & (kinds <= COLLECTIVE))
     persistent = (records["flags"][posts] & PERSISTENT) > 0
-    if not persistent.any() and START not in kinds:
-        return
     uses = np.flatnonzero((kinds == START) | (kinds == WAIT))
     found = latest(
         calls.rank_start, posts, records["request"][posts], uses, records["request"][uses]
@@ -57,7 +55,7 @@ def expand_persistent(calls: Calls, kinds: NDArray[np.uint8]) -> None:
     records["kind"][posts[persistent]] = LOCAL
 
 
-def match_requests(calls: Calls) -> tuple[Integers, int]:
+def match_requests(calls: Calls, kinds: NDArray[np.uint8]) -> tuple[Integers, int]:
     """For each operation, the first record of the call that waits for it; and how many never ran.
 
     What a wait learnt about a receive is copied back to it, and what cannot run changes its kind.
@@ -66,7 +64,7 @@ def match_requests(calls: Calls) -> tuple[Integers, int]:
     buckets = np.full((2, 1 << min(longest.bit_length(), 20)), -1, np.int32)
     waiter = np.full(len(calls.records), NEVER, np.int32)
     chain = np.empty(len(calls.records), np.int32)
-    lost = _match(calls.records, calls.rank_start, buckets[0], buckets[1], chain, waiter)
+    lost = _match(calls.records, calls.rank_start, kinds, buckets, chain, waiter)
     return waiter, lost
 
 
@@ -93,11 +91,12 @@ def settle_sources(calls: Calls, kinds: NDArray[np.uint8], comms: Communicators)
 def _match(
     records: NDArray[np.void],
     rank_start: NDArray[np.int64],
-    head: Integers,
-    tail: Integers,
+    kinds: NDArray[np.uint8],
+    buckets: Integers,
     chain: Integers,
     waiter: Integers,
 ) -> int:
+    head, tail, lost = buckets[0], buckets[1], 0
     # Open operations hang in a hash table by handle, oldest first. Those before `floor` are gone.
     for rank in range(len(rank_start) - 1):
         floor = rank_start[rank]
@@ -136,7 +135,8 @@ def _match(
                         leader = index if leader == NEVER else leader
                         waiter[post] = leader
                         _complete(records[post], record)
-    return _drop_unfinished(records)
+        lost += _drop_unfinished(records, kinds, rank_start[rank], rank_start[rank + 1])
+    return lost
 
 
 @inline
@@ -177,9 +177,11 @@ def _complete(post: np.void, wait: np.void) -> None:
 
 
 @inline
-def _drop_unfinished(records: NDArray[np.void]) -> int:
+def _drop_unfinished(
+    records: NDArray[np.void], kinds: NDArray[np.uint8], begin: int, end: int
+) -> int:
     lost = 0
-    for index in range(len(records)):
+    for index in range(begin, end):
         record = records[index]
         if SEND <= record["kind"] <= COLLECTIVE and record["request"] != NO_REQUEST:
             if record["flags"] & CANCELLED:
@@ -187,4 +189,5 @@ def _drop_unfinished(records: NDArray[np.void]) -> int:
             elif record["peer"] == UNKNOWN and record["kind"] != SEND:
                 record["kind"] = UNSEEN
                 lost += 1
+        kinds[index] = record["kind"]
     return lost

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.workload.program import ANY, MAX_RANKS, NOBODY, PS_PER_SECOND, Collective
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import MAX_BYTES, Calls, Part, Source, assemble, spread
+from pdes.workload.traces.assembly import Part, assemble
+from pdes.workload.traces.calls import MAX_BYTES, Calls, Source, spread
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.tokens import Lines, read_bytes, tokenise
 from pdes.workload.traces.trace import Trace
@@ -46,7 +47,7 @@ class Batch(NamedTuple):
 
     name: str
     arguments: Lines
-    index: Integers  # among all the lines
+    line: Integers  # their numbers among all the lines
     rank: Integers
 
 
@@ -129,7 +130,7 @@ class Reader:
         if any(lines.count.max() > 3 for lines in messages):
             return False
         if waits or any(lines.shortest < 3 for lines in messages):
-            return (waits[0].count[0] == 0) if waits else np.median(messages[0].count) < 3
+            return bool(waits[0].count[0] == 0 if waits else np.median(messages[0].count) < 3)
         types = np.flatnonzero(TYPE_BYTES)
         fits = (np.isin(m.column(2), types).all() and m.column(1).min() > 0 for m in messages)
         if not messages or not all(fits):
@@ -143,7 +144,7 @@ class Reader:
 
     def calls(self) -> Calls:
         parts = [
-            Part(batch.index, fields, offset)
+            Part(batch.line, fields, offset)
             for batch in self.batches.values()
             for offset, fields in enumerate(ACTIONS[batch.name](self, batch))
         ]
@@ -200,7 +201,7 @@ class Reader:
         if self.is_old:
             step = [{"isend": 1, "irecv": 1, "wait": -1}.get(name, 0) for name in ACTIONS]
             depth = np.cumsum(np.array(step)[self.action]) + len(self.action)
-            return depth[batch.index] + (batch.name == "wait")
+            return depth[batch.line] + (batch.name == "wait")
         inward = target == batch.rank
         other = np.maximum(np.where(inward, source, target), -1)
         return ((other + 1) * 2 + inward) << 32 | (tag + 1)

@@ -11,7 +11,8 @@ from pdes.machine.messages import nearest
 from pdes.machine.units import DECIMAL, SIZE, TIME
 from pdes.workload.program import ANY, PS_PER_SECOND, SYNCHRONOUS, WORLD, Collective
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import Calls, Index, Part, Source, spread, starts_of
+from pdes.workload.traces.assembly import Part, assemble
+from pdes.workload.traces.calls import Calls, Index, Source, spread, starts_of
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.tokens import (
     ABSENT,
@@ -98,7 +99,7 @@ class Reader:
             for part in self.translate(STATEMENTS[code], np.flatnonzero(self.code == code))
         ]
         block_start = np.searchsorted(self.block, np.arange(len(self.blocks) + 1))
-        records, first = kinds.assemble({"name": self.code, "place": self.lines.number}, parts)
+        records, first = assemble({"name": self.code, "place": self.lines.number}, parts)
         records, rank_start = self.copy_to_ranks(records, first[block_start])
         source = Source(self.lines.files, "line")
         calls = Calls(
@@ -109,7 +110,7 @@ class Reader:
 
     def copy_to_ranks(
         self, records: NDArray[np.void], starts: Index
-    ) -> tuple[NDArray[np.void], Index]:
+    ) -> tuple[NDArray[np.void], NDArray[np.int64]]:
         blocks, top = self.blocks, self.ranks - 1
         is_range = (blocks.count == 4) & blocks.meanings(blocks.column(2), {"to": True}, False)
         blocks.refuse((blocks.count != 2) & ~is_range, "write `rank N` or `rank A to B`")

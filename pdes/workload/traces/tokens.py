@@ -73,8 +73,8 @@ class Lines:
 
     def meanings(self, tokens: Tokens, table: Mapping[str, Any], default: Any = -1) -> NDArray[Any]:
         """Look words up, whatever their case. Numbers and other words give the default."""
-        values = np.array([default, *(table.get(word.lower(), default) for word in self.words)])
-        return values[word_numbers(tokens) + 1]
+        values = np.array([*(table.get(word.lower(), default) for word in self.words), default])
+        return values[word_numbers(tokens)]
 
     def numbers(self, at: Any, what: str, low: float, high: float, default: Any = ABSENT) -> Tokens:
         values = self.column(at, default)
@@ -152,8 +152,10 @@ def tokenise(
     while lines == TABLE_FULL:
         slots <<= 4
         scan = Scan(
-            np.empty(len(text)),
-            *(np.empty(most_lines, dtype) for dtype in (np.int64, np.int32, np.int32)),  # type: ignore[arg-type]
+            tokens=np.empty(len(text)),
+            start=np.empty(most_lines, np.int64),
+            file=np.empty(most_lines, np.int32),
+            number=np.empty(most_lines, np.int32),
             spelling=np.empty(2 * len(text), np.uint8),
             word_start=np.zeros(slots, np.int64),
             table=np.zeros(slots, np.int32),

@@ -1,0 +1,98 @@
+"""Puts the table of calls together from what a reader has decoded, one kind of call at a time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdes.jit import inline, routine
+from pdes.workload.traces.calls import CALL, LOCAL, NO_REQUEST, SAME_CALL, Index, starts_of
+
+Columns = tuple[NDArray[np.int64], ...]
+
+MOST_EXPECTED = 1 << 25
+CALL_FIELDS = {"kind": LOCAL, "name": 0, "place": 0, "enter_ns": 0, "exit_ns": 0}
+PART_FIELDS = dict.fromkeys(("kind", "variant", "flags", "comm", "peer", "tag", "size", "extra"), 0)
+PART_FIELDS["request"] = NO_REQUEST
+
+
+class Part(NamedTuple):
+    """A record for each of some calls. A field is a number, or an array with one for each."""
+
+    call: Index
+    fields: dict[str, Any]
+    offset: Any = 0  # among the records of one call
+
+
+def assemble(
+    common: dict[str, Any], parts: list[Part], table: "RecordList | None" = None
+) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+    """The records, and where each call's first is. `common` has the CALL_FIELDS of every call."""
+    counts = np.ones(len(common["name"]), np.int64)
+    for part in parts:
+        if np.any(part.offset):
+            np.maximum.at(counts, part.call, part.offset + 1)
+    first = starts_of(counts)
+    records = table.reserve(first[-1]) if table else np.empty(first[-1], CALL)
+    _fill_calls(records, first, _columns(*(CALL_FIELDS | common).values()))
+    for call, fields, offset in parts:
+        _fill_part(records, first, _columns(call, offset, *(PART_FIELDS | fields).values()))
+    return records, first
+
+
+def _columns(*values: Any) -> Columns:
+    """Arrays of one type, so that the kernels compile once. A number becomes an array of one."""
+    return tuple(np.ascontiguousarray(value, np.int64) for value in values)
+
+
+@routine
+def _fill_calls(records: NDArray[np.void], first: NDArray[np.int64], columns: Columns) -> None:
+    kind, name, place, enter_ns, exit_ns = columns
+    for at in range(len(name)):
+        for index in range(first[at], first[at + 1]):
+            record = records[index]
+            record["kind"], record["name"], record["place"] = _pick(kind, at), name[at], place[at]
+            record["enter_ns"], record["exit_ns"] = _pick(enter_ns, at), _pick(exit_ns, at)
+            record["flags"], record["request"] = SAME_CALL * (index > first[at]), NO_REQUEST
+            record["variant"] = record["comm"] = record["peer"] = record["tag"] = 0
+            record["size"] = record["extra"] = 0
+
+
+@routine
+def _fill_part(records: NDArray[np.void], first: NDArray[np.int64], columns: Columns) -> None:
+    call, offset, kind, variant, flags, comm, peer, tag, size, extra, request = columns
+    for at in range(len(call)):
+        record = records[first[call[at]] + _pick(offset, at)]
+        record["kind"], record["variant"] = _pick(kind, at), _pick(variant, at)
+        record["flags"] |= _pick(flags, at)
+        record["comm"], record["peer"] = _pick(comm, at), _pick(peer, at)
+        record["tag"], record["request"] = _pick(tag, at), _pick(request, at)
+        record["size"], record["extra"] = _pick(size, at), _pick(extra, at)
+
+
+@inline
+def _pick(column: NDArray[np.int64], at: int) -> int:
+    return column[min(at, len(column) - 1)]
+
+
+class RecordList:
+    """Records that come a batch at a time. Room that stays untouched costs no memory."""
+
+    def __init__(self, expected: int) -> None:
+        self.table = np.empty(min(expected, MOST_EXPECTED), CALL)
+        self.used = 0
+
+    def reserve(self, count: int) -> NDArray[np.void]:
+        """The next records, to be filled."""
+        if self.used + count > len(self.table):
+            old, self.table = self.finish(), np.empty(2 * self.used + count, CALL)
+            self.table[: self.used].view(np.uint8)[:] = old.view(np.uint8)
+        self.used += count
+        return self.table[self.used - count : self.used]
+
+    def extend(self, records: NDArray[np.void]) -> None:
+        # As bytes, which NumPy copies several times faster than fields.
+        self.reserve(len(records)).view(np.uint8)[:] = records.view(np.uint8)
+
+    def finish(self) -> NDArray[np.void]:
+        return self.table[: self.used]
