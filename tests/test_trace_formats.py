@@ -353,7 +353,7 @@ def test_otf2_time_with_measurement_off_is_left_out(tmp_path):
         ("a: calc 3000 cpu 2; b: calc 4000 cpu 1; a requires b", 7),
         ("a: calc 1000; b: calc 5000; c: calc 3000 cpu 1; b requires a; c irequires b", 6),
         (
-            "a: calc 2000 /* a; b */; b: calc 1000; c: calc 3000 cpu 1; b requires a; c irequires b",
+            "a: calc 2000 /*; */; b: calc 1000; c: calc 3000 cpu 1; b requires a; c irequires b",
             5,
         ),
     ],

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
 from typing import Any
@@ -19,6 +20,7 @@ from pdes.workload.traces.calls import (
     SELF,
     UNKNOWN,
     Calls,
+    Index,
     Source,
     check_ranks,
     latest,
@@ -166,15 +168,15 @@ class Reader:
             )
 
     def define_communicators(self, calls: Calls) -> None:
-        records, world = calls.records, np.arange(self.ranks)
-        handles = records["comm"].copy()
-        for handle in np.unique(handles[handles != WORLD]).tolist():
+        comm, peer, world = calls.records["comm"], calls.records["peer"], np.arange(self.ranks)
+        has_world = False
+        for handle, index in by_value(comm, np.flatnonzero(comm != WORLD)):
             group = self.found.groups.get(self.found.comms.get(handle - 1, -1))
             if group is None:
                 continue  # between two groups, so its calls are UNSEEN
             kind, flags, listed = group
             if kind == _otf2.GROUP_TYPE_COMM_SELF.value:
-                records["comm"][handles == handle] = SELF
+                comm[index] = SELF
                 continue
             if not listed or max(listed) >= self.ranks or len(set(listed)) < len(listed):
                 raise InputError(f"{self.anchor}: communicator {handle - 1} has impossible members")
@@ -182,13 +184,11 @@ class Reader:
             if flags & _otf2.GROUP_FLAG_GLOBAL_MEMBERS.value:
                 position = np.full(self.ranks + 1, self.ranks)
                 position[members] = world[: len(members)]
-                index = np.flatnonzero((handles == handle) & (records["peer"] >= 0))
-                records["peer"][index] = position[records["peer"][index].clip(max=self.ranks)]
-        # The first that holds everybody is the world, or as good as.
-        for handle, members in calls.communicators.items():
-            if np.array_equal(members, world):
-                records["comm"][handles == handle] = WORLD
-                break
+                named = index[peer[index] >= 0]
+                peer[named] = position[peer[named].clip(max=self.ranks)]
+            # The first that holds everybody is the world, or as good as.
+            if not has_world and np.array_equal(members, world):
+                comm[index], has_world = WORLD, True
 
     def size_collectives(self, calls: Calls) -> None:
         """OTF2 has only the bytes that a rank sent and received in all."""
@@ -224,8 +224,7 @@ class Reader:
                 guessed += int(np.sum(in_place | (blocks != fewer)))
             records["size"][chosen] = total // np.maximum(blocks, 1)
             if name in ("bcast", "reduce", "gather", "scatter"):
-                # Tracers differ on the root's totals, but not on those of the others.
-                records["size"][chosen[is_root(calls, chosen)]] = UNKNOWN
+                forget_root_sizes(calls, chosen)
         if guessed:
             self.notices.append(
                 "This Score-P leaves a rank's own block out of its totals under MPI_IN_PLACE, and "
@@ -287,13 +286,20 @@ def roundness(total: Integers, blocks: Integers) -> Integers:
     return (total % blocks == 0).astype(np.int64) + (total % (4 * blocks) == 0)
 
 
-def is_root(calls: Calls, index: Integers) -> NDArray[np.bool_]:
-    handles, root = calls.records["comm"][index], calls.records["peer"][index].copy()
-    order = np.argsort(handles, kind="stable")
-    for part in np.split(order, np.flatnonzero(np.diff(handles[order])) + 1):
-        if (members := calls.communicators.get(handles[part[0]])) is not None:
-            root[part] = members.take(root[part], mode="clip")
-    return root == calls.rank_of(index)
+def by_value(values: Index, index: Index) -> Iterator[tuple[int, Index]]:
+    """Each distinct one of `values[index]`, with its part of `index`."""
+    index = index[np.argsort(values[index], kind="stable")]
+    for part in np.split(index, np.flatnonzero(np.diff(values[index])) + 1) if len(index) else ():
+        yield int(values[part[0]]), part
+
+
+def forget_root_sizes(calls: Calls, index: Index) -> None:
+    """Tracers differ on the root's totals, but not on those of the others."""
+    for handle, part in by_value(calls.records["comm"], index):
+        root = calls.records["peer"][part]
+        if handle in calls.communicators:
+            root = calls.communicators[handle].take(root, mode="clip")
+        calls.records["size"][part[root == calls.rank_of(part)]] = UNKNOWN
 
 
 def resolve_aliases(calls: Calls, kind: NDArray[Any]) -> None:
