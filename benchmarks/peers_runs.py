@@ -55,7 +55,8 @@ def ross(binary: Path, mpiexec: str, phold: Phold, folder: Path) -> Run:
     if phold.processes == 1:
         command += ["--synch=1"]
     else:
-        command = [mpiexec, "-n", str(phold.processes), *command, "--synch=3"]
+        # Its default pool of events can run out under speculation.
+        command = [mpiexec, "-n", str(phold.processes), *command, "--synch=3", "--extramem=4096"]
     process = measure(command, folder)
     events = _number(r"Net Events Processed\s+(\S+)", process)
     return Run("ROSS", process, events / _number(r"Running Time = (\S+)", process))
