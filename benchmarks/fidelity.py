@@ -147,7 +147,7 @@ def dragonfly(groups: int, switches: int, nodes: int, links: int, *link: Any) ->
     return Network(("minimal", "ugal"), groups * switches * nodes, *link, keys)
 
 
-# The train rules were chosen on the first two suites. The third was written afterwards.
+# The train rules were chosen on the first two suites. Never tune them on the third.
 SUITES = {
     "tuning-1": [
         torus([4, 4, 4], 175e6, 100, 256),
