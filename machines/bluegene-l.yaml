@@ -15,7 +15,7 @@ node:
 network:
   topology: torus
   shape: [64, 32, 32]         # [1]
-  routing: adaptive           # [3]
+  routing: shortest-queue     # adaptive [3]; the rule is an estimate
   partitions:
     - {shape: [4, 4, 2], wrap: false}  # estimate
     - {shape: [8, 4, 4], wrap: false}  # estimate
@@ -34,7 +34,8 @@ network:
     header: 30 B              # those 16 B, and 14 B of checksum, acknowledgement and idle [3]
     granule: 16 B             # estimate: packets grow by 32 B [3], headers included
     minimum: 48 B             # MPI's smallest packet is 64 B [3]
-  buffer: 1080 B              # estimate: four full packets
+  transit_first: true         # estimate
+  buffer: 2160 B              # estimate: two adaptive channels of four packets, as one
   offload:
     collective-tree:
       bandwidth: 350 MB/s     # [1]
@@ -48,7 +49,13 @@ mpi:
   receive_overhead: 1.4 us    # estimate
   eager_limit: 1000 B         # estimate
   reduce_bandwidth: 800 MB/s  # estimate: a third of memory bandwidth
+  protocols:                  # the all-to-alls write packets themselves; fitted to small FFTs [4]
+    - {calls: [alltoall, alltoallv], send_overhead: 0.55 us, receive_overhead: 0.55 us, rendezvous: false}
   collectives:                # the two networks span a whole partition [2]
+    # The order is from [3]. The overhead is fitted as above, and that for each rank to the
+    # transposes on 16x16x16 nodes in [3].
+    alltoall: [{algorithm: shuffled, overhead: 50 us, overhead_per_rank: 0.1 us}]
+    alltoallv: [{algorithm: shuffled, overhead: 50 us, overhead_per_rank: 0.1 us}]
     barrier: [{algorithm: global-interrupt, world_only: true}]
     allreduce: [{algorithm: collective-tree, world_only: true}]
     reduce: [{algorithm: collective-tree, world_only: true}]

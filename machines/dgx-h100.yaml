@@ -4,6 +4,9 @@
 #  [2] github.com/ai-dynamo/aiconfigurator, aic-core/src/aiconfigurator_core/systems/h100_sxm.yaml
 #  [3] github.com/glennklockwood/limelead-quartz-content, processors/H100.md
 #  [4] https://github.com/NVIDIA/nccl/issues/1264
+#  [5] https://github.com/NVIDIA/nccl-tests/issues/290
+#  [6] timings in github.com/microsoft/vidur, data/profiling/network/h100_dgx/send_recv.csv
+#  [7] timings in the repository of [2], systems/data/h100_sxm/comm/nccl
 description: DGX H100 SuperPOD, 127 nodes with 8 GPUs each in a rail-optimised fat tree
 validation: Not validated.
 node:
@@ -36,9 +39,36 @@ network:
   nic:
     count: 8                  # [2]
     message_gap: 10 ns        # estimate
-mpi:                          # all estimates
-  send_overhead: 150 ns
-  receive_overhead: 150 ns
-  latency: 2 us
+  offload:
+    nvswitch:                 # sums inside the NVSwitch
+      bandwidth: 272 GB/s     # a bus bandwidth of 476 GB/s on 8 GPUs [5]
+      latency: 1 us           # estimate
+      overhead: 25 us         # estimate
+      arity: 8
+mpi:
+  send_overhead: 150 ns       # estimate
+  receive_overhead: 150 ns    # estimate
+  latency: 2 us               # estimate
   protocols:
-    - {path: node, latency: 0 s}
+    - {path: node, latency: 200 ns}  # estimate
+    # Fitted to [6]. Each is a kernel of its own.
+    - {calls: [blocking, non-blocking], buffer: gpu, path: node, latency: 6.7 us}
+    - {calls: [blocking, non-blocking], buffer: gpu, path: network, latency: 15 us, bandwidth: 36 GB/s}
+  # The overheads and bandwidths are fitted to 2 GPUs in [7], and the thresholds are read from it.
+  # Those for several nodes are estimates.
+  collectives:
+    allreduce:
+      - {algorithm: ring, buffer: gpu, fused: true, one_node: true, up_to: 1 MiB, overhead: 4.6 us, bandwidth: 130 GB/s}
+      - {algorithm: nccl-ring, buffer: gpu, fused: true, one_node: true, up_to: 8 MiB, overhead: 22 us}
+      - {algorithm: nvswitch, buffer: gpu, one_node: true, min_ranks: 8, overhead: 22 us}
+      - {algorithm: nccl-tree, buffer: gpu, fused: true, min_ranks: 9, up_to: 16 MiB, overhead: 4.6 us}
+      - {algorithm: nccl-ring, buffer: gpu, fused: true, overhead: 22 us}
+    allgather:
+      - {algorithm: ring, buffer: gpu, fused: true, total_up_to: 2 MiB, overhead: 4.6 us, bandwidth: 130 GB/s}
+      - {algorithm: nccl-ring, buffer: gpu, fused: true, overhead: 22 us}
+    reduce_scatter:
+      - {algorithm: ring, buffer: gpu, fused: true, total_up_to: 2 MiB, overhead: 4.6 us, bandwidth: 130 GB/s}
+      - {algorithm: nccl-ring, buffer: gpu, fused: true, overhead: 22 us}
+    alltoall:
+      - {algorithm: linear, buffer: gpu, fused: true, up_to: 16 KiB, overhead: 5.8 us}
+      - {algorithm: linear, buffer: gpu, fused: true, overhead: 12 us}

@@ -1,6 +1,7 @@
 # Sources
 #  [1] github.com/olcf/olcf-user-docs, systems/frontier_user_guide.rst
 #  [2] github.com/glennklockwood/limelead-quartz-content, systems/Frontier.md and Slingshot.md
+#  [3] timings of LUMI, which has the same nodes and network, in github.com/HLC-Lab/pico
 description: Frontier, 9,408 nodes with 8 MI250X dies each in a Slingshot dragonfly
 validation: Not validated.
 node:
@@ -46,12 +47,15 @@ network:
   nic:
     count: 4                  # [1]
     message_gap: 20 ns        # estimate
-mpi:                          # all estimates
-  send_overhead: 300 ns
-  receive_overhead: 300 ns
-  latency: 1.1 us
-  eager_limit: 16 KiB
-  reduce_bandwidth: 10 GB/s
+mpi:
+  send_overhead: 300 ns       # estimate
+  receive_overhead: 300 ns    # estimate
+  latency: 1.1 us             # estimate
+  eager_limit: 16 KiB         # estimate
+  reduce_bandwidth: 2.7 GB/s  # fitted to 8 nodes in [3]
   protocols:
-    - {path: node, latency: 0 s, bandwidth: 15 GB/s}
-    - {path: node, buffer: gpu, latency: 2 us, bandwidth: 50 GB/s}
+    - {path: node, latency: 0 s, bandwidth: 15 GB/s}                # estimate
+    - {path: node, buffer: gpu, latency: 2 us, bandwidth: 50 GB/s}  # estimate
+    # Fitted to 8 nodes in [3].
+    - {calls: [collective], path: network, latency: 2.4 us}
+    - {calls: [collective], path: network, from_size: 193 B, latency: 4.9 us}

@@ -21,6 +21,7 @@ from pdes.mpi.algorithms import (
     patterns,
     reductions,
     rooted,
+    vendors,
 )
 from pdes.plugins import is_built_in
 from pdes.workload.program import Collective
@@ -42,7 +43,7 @@ def algorithms(*kinds):
 
 @pytest.fixture(autouse=True)
 def plain_python(monkeypatch):
-    for module in (step_module, patterns, exchanges, nccl, reductions, rooted):
+    for module in (step_module, patterns, exchanges, nccl, reductions, rooted, vendors):
         for name, value in list(vars(module).items()):
             monkeypatch.setattr(module, name, getattr(value, "py_func", value))
         monkeypatch.setattr(module, "bit_length", int.bit_length, raising=False)

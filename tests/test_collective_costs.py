@@ -50,6 +50,7 @@ def closed_forms(ranks):
         },
         "bcast": {
             "binomial": (down, up, 0),
+            "binomial-doubling": (down, up, 0),
             "linear": at_once,
             "ring": (others, chain, 0),
             "scatter-ring": (down + others, 2 * rest, 0),
@@ -88,10 +89,12 @@ def closed_forms(ranks):
             "ring": in_turn,
             "pairwise": in_turn,
             "bruck": (up, bruck, 0),
+            "shuffled": at_once,
         },
         "alltoallv": {
             "linear": at_once,
             "scattered": at_once,
+            "shuffled": at_once,
             "pairwise": (others if ranks > 2 else one, others, 0),
         },
         "reduce_scatter": {
@@ -142,5 +145,8 @@ def test_cost(kind, name):
         elif name.endswith("-tree") and term != "latency":
             # The form has every link full while the pipeline fills and drains.
             low, exact = 0.39, SIZES == 1
+        elif name == "shuffled" and term == "bandwidth":
+            # Now and then several ranks pick the same receiver.
+            high, exact = 1.6, SIZES <= 2
         assert times[exact] == pytest.approx(form[exact], rel=1e-3, abs=1e-6)
         assert ((low * form <= times) & (times <= high * form + 1e-6))[~exact].all()

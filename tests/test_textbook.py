@@ -15,7 +15,8 @@ GRAPHS = {
     "ring": [(node, (node + 1) % 24) for node in range(24)],
     "random": [pair for row in RANDOM_ROWS for pair in itertools.pairwise(row)],
 }
-TORUS_RULES, TREE_RULES = ("dimension-order", "adaptive"), ("d-mod-k", "adaptive")
+TORUS_RULES = ("dimension-order", "adaptive", "shortest-queue")
+TREE_RULES = ("d-mod-k", "adaptive")
 NETWORKS = {
     "torus": (dict(topology="torus", shape=[8, 5, 2]), TORUS_RULES),
     "ring": (dict(topology="torus", shape=[24]), TORUS_RULES),

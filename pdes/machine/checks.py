@@ -4,7 +4,7 @@ import math
 
 from pdes.errors import InputError
 from pdes.machine.messages import nearest
-from pdes.machine.schema import MAX_NODES, Machine, Network, Node
+from pdes.machine.schema import MAX_NODES, Machine, Network, Node, plain_name
 
 SHORT_KEYS = {"radix", "taper"}
 TREE_KEYS = {"down", "up"}
@@ -30,7 +30,7 @@ NEEDED_KEYS = {
 def check_machine(machine: Machine) -> None:
     network = machine.network
     _check_node(machine.node)
-    _check_collectives(machine)
+    _check_mpi(machine)
     # A plug-in's topology may read any of the keys.
     if network.topology in TOPOLOGY_KEYS:
         _check_topology_keys(network)
@@ -51,7 +51,7 @@ def _check_node(node: Node) -> None:
             )
 
 
-def _check_collectives(machine: Machine) -> None:
+def _check_mpi(machine: Machine) -> None:
     from pdes.workload.program import Collective
 
     names = [kind.name.lower() for kind in Collective]
@@ -59,6 +59,13 @@ def _check_collectives(machine: Machine) -> None:
         if name not in names:
             hint = nearest(name, names) or f" They are {', '.join(names)}."
             raise InputError(f"mpi.collectives.{name} is not a collective.{hint}")
+    calls = ["blocking", "non-blocking", "collective", *map(plain_name, names)]
+    for index, entry in enumerate(machine.mpi.protocols):
+        for call in set(entry.calls).difference(calls):
+            hint = nearest(call, calls) or f" They are {', '.join(calls)}."
+            raise InputError(f"mpi.protocols.{index}.calls: {call} is not a kind of call.{hint}")
+        if entry.up_to is not None and entry.up_to < entry.from_size:
+            raise InputError(f"mpi.protocols.{index}.up_to is less than its from_size")
 
 
 def _check_topology_keys(network: Network) -> None:

@@ -39,17 +39,21 @@ class Document(Places):
     data: Any
 
 
-def read_yaml(path: Path) -> Document:
+def read_text(path: Path, most_bytes: int) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
+            text = file.read(most_bytes + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    if len(text) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    return parse_yaml(text, str(path))
+    if len(text) > most_bytes:
+        raise InputError(f"{path}: larger than the limit of {most_bytes >> 20} MiB")
+    return text
+
+
+def read_yaml(path: Path) -> Document:
+    return parse_yaml(read_text(path, MAX_FILE_BYTES), str(path))
 
 
 def parse_yaml(text: str, origin: str, numbered: bool = True) -> Document:

@@ -203,6 +203,8 @@ class Network(Section):
     """How messages are cut up."""
     buffer: SomeBytes | None = None
     """For each virtual channel: by default 8 packets, or twice bandwidth x latency if larger."""
+    transit_first: bool = False
+    """Torus and mesh: packets in transit take a link before the node's own, instead of in turn."""
     nic: Nic = Nic()
     """How a node meets the network."""
     changed_links: list[ChangedLink] = []
@@ -270,8 +272,12 @@ class Protocol(Section):
     """Within one socket, anywhere within one node, or between nodes. By default, all."""
     buffer: Buffer | None = None
     """Where the data are. By default, anywhere."""
+    calls: list[Name] = []
+    """Any of `blocking`, `non-blocking`, `collective` and a collective's name. By default, all."""
     from_size: Bytes = 0
     """The smallest message that this entry applies to."""
+    up_to: Bytes | None = None
+    """The largest."""
     send_overhead: Seconds | None = None
     receive_overhead: Seconds | None = None
     latency: Seconds | None = None
@@ -298,10 +304,20 @@ class Choice(Section):
     """Only if the number of ranks is a power of two."""
     world_only: bool = False
     """Only if all the job's ranks take part."""
+    one_node: bool = False
+    """Only if all that take part are on one node."""
     buffer: Buffer | None = None
     """Only if the data are there."""
     two_level: bool = False
     """Work inside each node, and run the algorithm among one rank of each."""
+    overhead: Seconds = 0.0
+    """Processor time to enter it, beyond `mpi.collective_overhead`."""
+    overhead_per_rank: Seconds = 0.0
+    """The same, for each rank of the communicator."""
+    bandwidth: Bandwidth | None = None
+    """The most that one rank's messages reach in it."""
+    fused: bool = False
+    """Transfers hide its sums and copies, as in NCCL, but for one pass over a rank's own block."""
 
 
 class Mpi(Section):
@@ -319,6 +335,8 @@ class Mpi(Section):
     """Larger messages wait for their receive."""
     reduce_bandwidth: Bandwidth | None = None
     """How fast a rank combines two vectors."""
+    pack_bandwidth: Bandwidth | None = None
+    """The most that one rank reaches when it packs or copies a buffer in host memory."""
     collective_overhead: Seconds = 0.0
     """Processor time to enter a collective."""
     gpu_aware: bool = True

@@ -31,7 +31,7 @@ from pdes.workload.program import (
 
 BARRIER, BCAST, REDUCE = int(Collective.BARRIER), int(Collective.BCAST), int(Collective.REDUCE)
 GATHER, SCATTER = int(Collective.GATHER), int(Collective.SCATTER)
-ALLTOALLV = int(Collective.ALLTOALLV)
+ALLREDUCE, ALLTOALLV = int(Collective.ALLREDUCE), int(Collective.ALLTOALLV)
 NOT_BEGUN, INWARDS, LEADERS, OUTWARDS, FLAT = range(5)
 
 
@@ -109,8 +109,8 @@ def _describe_sizes(sim: Ranks, lane: Any, row: Any) -> None:
 
 
 @kernel
-def _choose(sim: Ranks, kind: int, ranks: int, flags: int, inside_node: bool) -> int:
-    index, size_bytes = int(sim.first_choice[kind]), sim.call.size_bytes
+def _choose(sim: Ranks, kind: int, group: Any, flags: int, inside_node: bool) -> int:
+    index, size_bytes, ranks = int(sim.first_choice[kind]), sim.call.size_bytes, group.size
     while True:
         choice = sim.choices[index]
         if (
@@ -119,10 +119,21 @@ def _choose(sim: Ranks, kind: int, ranks: int, flags: int, inside_node: bool) ->
             and choice.buffers & (1 << (flags & GPU))
             and not (choice.power_of_two and ranks & (ranks - 1))
             and not (choice.world_only and ranks != sim.call.job_ranks)
+            and not (choice.one_node and ranks != group.ranks_per_node)
             and not (choice.arity and inside_node)
         ):
             return index
         index += 1
+
+
+@inline
+def _entry_ps(sim: Ranks, choice: Any, row: Any, ranks: int) -> int:
+    cost_ps = later(choice.entry_ps, duration_ps(ranks, choice.member_ps))
+    if choice.fused:
+        is_vector = row.kind == BCAST or row.kind == REDUCE or row.kind == ALLREDUCE
+        block_bytes = sim.call.size_bytes // (ranks if is_vector else 1)
+        cost_ps = later(cost_ps, reduce_ps(sim, block_bytes, row.flags))
+    return cost_ps
 
 
 @kernel
@@ -133,8 +144,8 @@ def _enter(sim: Ranks, lane: Any, row: Any, comm: int) -> None:
     lane.number = calls.count
     calls.count += 1
     calls.signature = mix(mix(calls.signature, (lane.root << 8) + row.kind), sim.call.size_bytes)
-    spend(sim, lane, OVERHEAD, sim.collective_overhead_ps)
-    lane.stage, lane.choice = FLAT, _choose(sim, row.kind, group.size, row.flags, False)
+    lane.stage, lane.choice = FLAT, _choose(sim, row.kind, group, row.flags, False)
+    spend(sim, lane, OVERHEAD, _entry_ps(sim, sim.choices[lane.choice], row, group.size))
     if sim.choices[lane.choice].two_level and group.leaders != NONE:
         _begin_stage(sim, lane, row, INWARDS)
 
@@ -152,12 +163,12 @@ def _begin_stage(sim: Ranks, lane: Any, row: Any, stage: int) -> None:
     _describe_sizes(sim, lane, row)
     if stage == LEADERS and lane.position == leader:
         lane.group, lane.position, lane.root = group.leaders, me.node_position, root.node_position
-        lane.choice = _choose(sim, row.kind, group.size, row.flags, False)
+        lane.choice = _choose(sim, row.kind, group, row.flags, False)
         if not _suits(sim.choices[lane.choice], sim.comms[group.leaders].size):
-            lane.choice = _choose(sim, row.kind, sim.comms[group.leaders].size, row.flags, False)
+            lane.choice = _choose(sim, row.kind, sim.comms[group.leaders], row.flags, False)
     elif stage != LEADERS and row.kind != (BCAST if stage == INWARDS else REDUCE):
         kind = REDUCE if stage == INWARDS else BCAST
-        lane.choice = _choose(sim, kind, sim.comms[me.node_comm].size, row.flags, True)
+        lane.choice = _choose(sim, kind, sim.comms[me.node_comm], row.flags, True)
 
 
 @inline
@@ -181,9 +192,10 @@ def _take_step(sim: Ranks, lane: Any, row: Any) -> bool:
         fault(sim, BAD_PEER, row.kind, max(call.send_to, call.receive_from))
         return False
     lane.step = max(call.skip_to, lane.step + 1)
-    lane.after_ps = later(
-        reduce_ps(sim, call.reduce_bytes, flags), pack_ps(sim, call.copy_bytes, flags)
-    )
+    lane.after_ps = 0
+    if (call.reduce_bytes or call.copy_bytes) and not choice.fused:
+        sum_ps = reduce_ps(sim, call.reduce_bytes, flags)
+        lane.after_ps = later(sum_ps, pack_ps(sim, call.copy_bytes, flags))
     if call.wait:
         lane.waits_for = lane.own_request
     if call.receive_from >= 0:

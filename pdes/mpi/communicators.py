@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.jit import hook
-from pdes.machine.schema import Choice, Machine
+from pdes.machine.schema import Choice, Machine, plain_name
 from pdes.mpi.algorithms import ALGORITHM_ARGUMENTS, choices_for, find_algorithm
+from pdes.mpi.costs import CostSets
 from pdes.mpi.ranks import CHOICE, COMM, MEMBER, NONE, Ranks
 from pdes.mpi.step import Call
 from pdes.network.rates import limit, picoseconds, ps_per_byte
 from pdes.workload.program import Collective, Program
 
 BUFFER_BITS = {"host": 1, "gpu": 2, None: 3}
+COPIED_KEYS = ("min_ranks", "power_of_two", "world_only", "one_node", "two_level", "fused")
 
 
 def set_up_collectives(
@@ -26,8 +28,9 @@ def set_up_collectives(
         choices |= {
             kind: choices_for(kind, machine) for kind in (Collective.REDUCE, Collective.BCAST)
         }
+    costs = CostSets(sim, machine)
     records = [
-        [_choice_record(machine, kind, choice) for choice in choices.get(kind, [])]
+        [_choice_record(costs, kind, choice) for choice in choices.get(kind, [])]
         for kind in Collective
     ]
     sim.choices = np.array([record for listed in records for record in listed], CHOICE)
@@ -40,26 +43,26 @@ def set_up_collectives(
         sim.call.bytes_before = np.concatenate([[0], np.cumsum(program.list_sizes)])
 
 
-def _choice_record(machine: Machine, kind: Collective, choice: Choice) -> tuple[Any, ...]:
-    bounds = (
-        limit(choice.up_to),
-        limit(choice.total_up_to),
-        choice.min_ranks,
-        limit(choice.max_ranks),
-    )
+def _choice_record(costs: CostSets, kind: Collective, choice: Choice) -> tuple[Any, ...]:
+    machine = costs.machine
+    fields: dict[str, Any] = {
+        "up_to": limit(choice.up_to),
+        "total_up_to": limit(choice.total_up_to),
+        "max_ranks": limit(choice.max_ranks),
+        "buffers": BUFFER_BITS[choice.buffer],
+        "entry_ps": picoseconds(machine.mpi.collective_overhead + choice.overhead),
+        "member_ps": picoseconds(choice.overhead_per_rank),
+        "costs": costs.find({"collective", plain_name(kind.name)}, choice.bandwidth),
+    }
+    fields |= {name: getattr(choice, name) for name in COPIED_KEYS}
     if tree := machine.network.offload.get(choice.algorithm):
-        times_ps = max(picoseconds(tree.latency), 1), picoseconds(tree.overhead)
-        how = (0, *times_ps, ps_per_byte(tree.bandwidth), tree.arity)
+        fields["latency_ps"] = max(picoseconds(tree.latency), 1)
+        fields["overhead_ps"] = picoseconds(tree.overhead)
+        fields["ps_per_byte"], fields["arity"] = ps_per_byte(tree.bandwidth), tree.arity
     else:
-        address = hook(find_algorithm(kind, choice.algorithm), ALGORITHM_ARGUMENTS).address
-        how = (address, 0, 0, 0.0, 0)
-    conditions = (
-        BUFFER_BITS[choice.buffer],
-        choice.power_of_two,
-        choice.world_only,
-        choice.two_level,
-    )
-    return (*bounds, *how, *conditions)
+        algorithm = find_algorithm(kind, choice.algorithm)
+        fields["algorithm"] = hook(algorithm, ALGORITHM_ARGUMENTS).address
+    return tuple(fields.get(name, 0) for name in CHOICE.names or ())
 
 
 def _communicators(

@@ -35,7 +35,8 @@ def work_ps(sim: Ranks, flops: int, size_bytes: int, flags: int) -> int:
 
 @inline
 def pack_ps(sim: Ranks, size_bytes: int, flags: int) -> int:
-    return work_ps(sim, 0, 2 * size_bytes, flags)
+    speed = sim.speeds[flags & GPU]
+    return speed.launch_ps + duration_ps(size_bytes, speed.pack_ps_per_byte) if size_bytes else 0
 
 
 @inline
@@ -82,12 +83,13 @@ def _interruptions(bits: int, expected: float) -> float:
 def set_up_speeds(sim: Ranks, machine: Machine, ranks_per_node: int) -> None:
     node, reduce_cost = machine.node, ps_per_byte(machine.mpi.reduce_bandwidth)
     shares = [ranks_per_node * ps_per_byte(rate) for rate in (node.flops, node.memory_bandwidth)]
-    host = gpu = (*shares, reduce_cost, 0)
+    pack_cost = max(2 * shares[1], ps_per_byte(machine.mpi.pack_bandwidth))
+    host = gpu = (*shares, pack_cost, reduce_cost, 0)
     if gpus := node.gpus:
         sharing = max(ranks_per_node / gpus.count, 1)
         shares = [sharing * ps_per_byte(rate) for rate in (gpus.flops, gpus.memory_bandwidth)]
         # Combining two vectors reads both and writes one.
-        gpu = (*shares, 3 * shares[1], picoseconds(gpus.launch))
+        gpu = (*shares, 2 * shares[1], 3 * shares[1], picoseconds(gpus.launch))
     sim.speeds = np.array([host, gpu], SPEED)
     if node.noise:
         sim.noise_interval_ps = picoseconds(node.noise.interval)

@@ -1,4 +1,4 @@
-"""What MPI's software costs, by path, buffer and size."""
+"""What MPI's software costs, by kind of call, path, buffer and size."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from pdes.errors import InputError
 from pdes.jit import inline
-from pdes.machine.schema import Machine
+from pdes.machine.schema import Machine, Protocol
 from pdes.mpi.compute import pack_ps
 from pdes.mpi.ranks import PROTOCOL, Ranks, seat_of
 from pdes.network.clocks import duration_ps, later
-from pdes.network.rates import picoseconds, ps_per_byte
+from pdes.network.rates import limit, picoseconds, ps_per_byte
 from pdes.workload.program import GPU, PACK
 
 PATHS = ("socket", "node", "network")
@@ -19,13 +19,18 @@ COSTS = ("send_overhead", "receive_overhead", "latency", "bandwidth", "copy_band
 FREE_PROTOCOL = 0
 MOST_PROTOCOLS = 256
 
+Record = tuple[Any, ...]
+
 
 @inline
-def protocol_for(sim: Ranks, rank: int, peer: int, size_bytes: int, flags: int) -> int:
+def protocol_for(sim: Ranks, lane: Any, peer: int, size_bytes: int, flags: int) -> int:
+    costs = 0 if lane.send_request == lane.own_request else sim.non_blocking_costs
+    if lane.context & 1:
+        costs = int(sim.choices[lane.choice].costs)
     path = 2
     if sim.homes[peer].node == sim.lp:
-        path = int(seat_of(sim, rank).socket != seat_of(sim, peer).socket)
-    index = int(sim.first_protocol[2 * path + (flags & GPU & sim.gpu_aware)])
+        path = int(seat_of(sim, lane.rank).socket != seat_of(sim, peer).socket)
+    index = int(sim.first_protocol[costs + 2 * path + (flags & GPU & sim.gpu_aware)])
     while size_bytes < sim.protocols[index].from_bytes:
         index += 1
     return index
@@ -49,30 +54,32 @@ def receive_cost_ps(sim: Ranks, packet: Any) -> int:
     return cost_ps
 
 
-def _costs_at(machine: Machine, path: str, buffer: str, size_bytes: int) -> dict[str, Any]:
+def costs_at(
+    machine: Machine, entries: list[Protocol], path: str, buffer: str, size_bytes: int
+) -> dict[str, Any]:
+    """The general costs, as the entries that apply to one message change them."""
     mpi = machine.mpi
     costs = {name: getattr(mpi, name) for name in COSTS}
-    costs["rendezvous"] = mpi.eager_limit is not None and size_bytes > mpi.eager_limit
+    costs["rendezvous"] = size_bytes > limit(mpi.eager_limit)
     paths = (None, path, "node") if path == "socket" else (None, path)
-    for entry in mpi.protocols:
-        if entry.path in paths and entry.buffer in (None, buffer) and size_bytes >= entry.from_size:
-            costs |= {
-                name: getattr(entry, name) for name in costs if getattr(entry, name) is not None
-            }
+    for entry in entries:
+        fits = entry.from_size <= size_bytes <= limit(entry.up_to)
+        if fits and entry.path in paths and entry.buffer in (None, buffer):
+            costs |= {name: value for name in costs if (value := getattr(entry, name)) is not None}
     if machine.node.gpus and (path, buffer) == ("network", "gpu"):
         costs["latency"] += 2 * machine.node.gpus.nic_link.latency
     return costs
 
 
-def _protocols(machine: Machine, path: str, buffer: str) -> list[tuple[Any, ...]]:
+def _ranges(machine: Machine, entries: list[Protocol], path: str, buffer: str) -> list[Record]:
     """One record for each range of sizes, the largest first."""
-    starts = {0, *(entry.from_size for entry in machine.mpi.protocols)}
-    if machine.mpi.eager_limit is not None:
-        starts.add(machine.mpi.eager_limit + 1)
-    control_latency_ps = picoseconds(_costs_at(machine, path, buffer, 0)["latency"])
-    records: list[tuple[Any, ...]] = []
+    ends = [machine.mpi.eager_limit, *(entry.up_to for entry in entries)]
+    starts = {0, *(entry.from_size for entry in entries)}
+    starts |= {end + 1 for end in ends if end is not None}
+    control_latency_ps = picoseconds(costs_at(machine, entries, path, buffer, 0)["latency"])
+    records: list[Record] = []
     for start in sorted(starts):
-        costs = _costs_at(machine, path, buffer, start)
+        costs = costs_at(machine, entries, path, buffer, start)
         times = [picoseconds(costs[name]) for name in COSTS[:3]]
         rates = [ps_per_byte(costs[name]) for name in COSTS[3:]]
         record = (start, *times, control_latency_ps, *rates, costs["rendezvous"], buffer == "gpu")
@@ -81,18 +88,51 @@ def _protocols(machine: Machine, path: str, buffer: str) -> list[tuple[Any, ...]
     return records[::-1]
 
 
+class CostSets:
+    """Adds the costs of each kind of call to the simulation's tables. Equal ones are shared."""
+
+    def __init__(self, sim: Ranks, machine: Machine) -> None:
+        self.sim, self.machine = sim, machine
+        # `set_up_costs` starts with the entries that apply to blocking calls.
+        self.known = {(self._numbers({"blocking"}), None): 0} if len(sim.first_protocol) else {}
+
+    def find(self, calls: set[str], bandwidth: float | None = None) -> int:
+        """Where the set starts in `first_protocol`, which has a word for each path and buffer."""
+        key: Any = self._numbers(calls), bandwidth
+        if key not in self.known:
+            entries = [self.machine.mpi.protocols[number] for number in key[0]]
+            entries.append(Protocol.model_construct(bandwidth=bandwidth))
+            buffers = BUFFERS if self.machine.node.gpus else ("host", "host")
+            firsts = [
+                self._place(_ranges(self.machine, entries, path, buffer))
+                for path in PATHS
+                for buffer in buffers
+            ]
+            self.known[key] = len(self.sim.first_protocol)
+            self.sim.first_protocol = np.append(self.sim.first_protocol, firsts)
+        return self.known[key]
+
+    def _numbers(self, calls: set[str]) -> tuple[int, ...]:
+        entries = enumerate(self.machine.mpi.protocols)
+        return tuple(n for n, entry in entries if not entry.calls or calls & set(entry.calls))
+
+    def _place(self, records: list[Record]) -> int:
+        placed = self.sim.protocols.tolist()
+        for first in range(FREE_PROTOCOL + 1, len(placed)):
+            if placed[first : first + len(records)] == records:
+                return first
+        if len(placed) + len(records) > MOST_PROTOCOLS:
+            raise InputError(f"mpi.protocols makes more than {MOST_PROTOCOLS} ranges of size")
+        self.sim.protocols = np.array(placed + records, PROTOCOL)
+        return len(placed)
+
+
 def set_up_costs(sim: Ranks, machine: Machine) -> None:
-    tables = [np.zeros(1, PROTOCOL)]
-    for path in PATHS:
-        for buffer in BUFFERS:
-            usable = buffer if machine.node.gpus else "host"
-            tables.append(np.array(_protocols(machine, path, usable), PROTOCOL))
-    sim.protocols = np.concatenate(tables)
-    sim.first_protocol = np.cumsum([len(table) for table in tables])
-    if len(sim.protocols) > MOST_PROTOCOLS:
-        raise InputError(f"mpi.protocols makes more than {MOST_PROTOCOLS} ranges of size")
+    sim.protocols, sim.first_protocol = np.zeros(1, PROTOCOL), np.zeros(0, np.int32)
+    costs = CostSets(sim, machine)
+    costs.find({"blocking"})
+    sim.non_blocking_costs = costs.find({"non-blocking"})
     sim.gpu_aware = machine.mpi.gpu_aware
     sim.message_gap_ps = picoseconds(machine.network.nic.message_gap)
-    sim.collective_overhead_ps = picoseconds(machine.mpi.collective_overhead)
     sim.allocate("streams", len(sim.homes))
     sim.allocate("nic_gaps", sim.nodes * sim.nics)

@@ -45,7 +45,7 @@ def prepare_send(sim: Ranks, lane: Any, peer: int, size_bytes: int, flags: int) 
     if flags & (DATAGRAM | IN_NETWORK):
         lane.protocol = FREE_PROTOCOL
         return
-    lane.protocol = protocol_for(sim, lane.rank, peer, size_bytes, flags)
+    lane.protocol = protocol_for(sim, lane, peer, size_bytes, flags)
     spend(sim, lane, OVERHEAD, send_cost_ps(sim, sim.protocols[lane.protocol], size_bytes, flags))
     if flags & GPU and not sim.gpu_aware:
         end_ps = copy_end_ps(sim, seat_of(sim, lane.rank), False, lane.clock_ps, size_bytes)

@@ -110,7 +110,13 @@ PROTOCOL = record(
 )
 
 # A rank's share of the host (0) or of its GPU (1).
-SPEED = record(ps_per_flop="f8", ps_per_byte="f8", reduce_ps_per_byte="f8", launch_ps="i8")
+SPEED = record(
+    ps_per_flop="f8",
+    ps_per_byte="f8",
+    pack_ps_per_byte="f8",
+    reduce_ps_per_byte="f8",
+    launch_ps="i8",
+)
 
 CHOICE = record(
     up_to="i8",
@@ -118,6 +124,9 @@ CHOICE = record(
     min_ranks="i8",
     max_ranks="i8",
     algorithm="i8",
+    entry_ps="i8",
+    member_ps="f8",
+    costs="i4",  # where its messages' costs are in `first_protocol`
     # For an in-network collective, which has an arity.
     latency_ps="i8",
     overhead_ps="i8",
@@ -126,7 +135,9 @@ CHOICE = record(
     buffers="u1",  # a bit for the host and one for the GPU
     power_of_two="u1",
     world_only="u1",
+    one_node="u1",
     two_level="u1",
+    fused="u1",
 )
 COMM = record(start="i4", size="i4", ranks_per_node="i4", leaders="i4")
 # Members stand in communicator order. `by_rank` lists their positions in order of world rank.
@@ -171,6 +182,7 @@ class Ranks(Nodes):
 
     protocols = table(PROTOCOL)
     first_protocol = table("i4")
+    non_blocking_costs = integer()
     speeds = table(SPEED)
     slowdowns = table("f8")
     streams = table(CLOCK)
@@ -186,7 +198,6 @@ class Ranks(Nodes):
     calls = table(CALLS)
     choices = table(CHOICE)
     first_choice = table("i4")
-    collective_overhead_ps = integer()
 
     accounts = table(TOTAL)
     spans = table(SPAN)

@@ -127,6 +127,7 @@ class Fabric(Engine):
     granule_bytes = integer()
     minimum_bytes = integer()
     stripe_from_bytes = integer()
+    favoured_queues = integer()  # the bits of a port's `waiting` that it serves first
     departure_count = integer()
     wiring = table("i8")
     options = table("f8")

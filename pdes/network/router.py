@@ -308,8 +308,10 @@ def _serve(net: Fabric, index: int) -> None:
     port, cells = net.ports[index], net.waiting_packets.cells
     untried = int(port.waiting) if port.free_ps <= net.now_ps and not port.wake_due else 0
     while untried:
-        before_last = untried & ((1 << port.turn) - 1)
-        queue = bit_length(before_last if before_last else untried) - 1
+        first = untried & net.favoured_queues
+        eligible = first if first else untried
+        before_last = eligible & ((1 << port.turn) - 1)
+        queue = bit_length(before_last if before_last else eligible) - 1
         untried ^= 1 << queue
         channel = net.channels[index * net.channel_count + queue // 2]
         tail = channel.source_tail if queue & 1 else channel.transit_tail

@@ -19,6 +19,8 @@ DEFAULT_PAYLOAD_BYTES = 4096
 DEFAULT_BUFFER_PACKETS = 8
 LARGEST_BUFFER_BYTES = 1 << 29
 
+TRANSIT_QUEUES = 0x5555_5555_5555_5555
+
 
 @dataclass(frozen=True)
 class Cabling:
@@ -137,6 +139,7 @@ def wire(net: Fabric, network: Network, topology: Topology, cabling: Cabling) ->
     net.payload_bytes, net.header_bytes = payload_bytes(network), packet.header
     net.granule_bytes, net.minimum_bytes = packet.granule, packet.minimum
     net.stripe_from_bytes = limit(nic.stripe_from)
+    net.favoured_queues = TRANSIT_QUEUES if network.transit_first else 0
     net.limits = np.array([(ps_per_byte(nic.injection), ps_per_byte(nic.ejection))], LIMITS)
     net.allocate("gates", topology.nodes)
     net.allocate("faults", topology.vertices)

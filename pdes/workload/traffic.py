@@ -185,7 +185,7 @@ def _tally_collective(tally: Tally, lane: Any, row: Any, times: float) -> None:
         return
     collectives.describe_call(tally, lane, row, comm)
     lane.stage = FLAT
-    lane.choice = collectives._choose(tally, row.kind, tally.comms[comm].size, row.flags, False)
+    lane.choice = collectives._choose(tally, row.kind, tally.comms[comm], row.flags, False)
     if not tally.choices[lane.choice].two_level or tally.comms[comm].leaders == NONE:
         _tally_stage(tally, lane, row, times)
         return

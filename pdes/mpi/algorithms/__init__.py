@@ -8,7 +8,7 @@ from numba import int64
 from pdes import plugins
 from pdes.errors import InputError
 from pdes.machine.schema import Choice, Machine, plain_name
-from pdes.mpi.algorithms import exchanges, nccl, reductions, rooted  # noqa: F401 (they register)
+from pdes.mpi.algorithms import exchanges, nccl, reductions, rooted, vendors  # noqa: F401 (they register)
 from pdes.mpi.step import Call
 from pdes.plugin_checks import check_compiles
 from pdes.workload.program import Collective

@@ -1,0 +1,58 @@
+"""Orders of sending that other libraries than MPICH use, and that load a torus differently."""
+
+from pdes.engine.primitives import bit_length
+from pdes.jit import kernel
+from pdes.mpi.algorithms.patterns import position, receive, rounds, send
+from pdes.mpi.step import Call, listed_receive, listed_send
+from pdes.plugins import collective
+
+GOLDEN_RATIO = 0.618
+HASH_FACTOR = 2654435761
+
+
+@collective("bcast", "binomial-doubling")
+def bcast_binomial_doubling(call: Call, step: int) -> bool:
+    """Open MPI's binomial tree: the distance doubles, so the most messages go the farthest."""
+    if step >= rounds(call):
+        return False
+    me, distance = position(call), 1 << step
+    if bit_length(me) == step + 1:
+        receive(call, me - distance)
+    elif me < distance and me + distance < call.ranks:
+        send(call, me + distance, call.size_bytes)
+    return True
+
+
+@kernel
+def _shuffled(call: Call, step: int, count: int) -> int:
+    """Visit each of `count` places once, in long strides from a start of the rank's own."""
+    stride, common = int(count * GOLDEN_RATIO), 0
+    while common != 1:
+        stride += 1
+        common, rest = count + 0, stride
+        while rest:
+            common, rest = rest, common % rest
+    return ((call.rank * HASH_FACTOR >> 12) + step * stride) % count
+
+
+@collective("alltoall", "shuffled")
+def alltoall_shuffled(call: Call, step: int) -> bool:
+    """Post everything in a scrambled order, as Blue Gene does to load all its links at once."""
+    if step >= call.ranks - 1:
+        return False
+    send(call, position(call) + 1 + _shuffled(call, step, call.ranks - 1), call.size_bytes)
+    receive(call, position(call) - 1 - step)
+    call.send_tag = call.receive_tag = call.wait = 0
+    return True
+
+
+@collective("alltoallv", "shuffled")
+def alltoallv_shuffled(call: Call, step: int) -> bool:
+    if step >= max(call.sends, call.receives):
+        return False
+    if step < call.sends:
+        listed_send(call, _shuffled(call, step, call.sends))
+    if step < call.receives:
+        listed_receive(call, step)
+    call.wait = 0
+    return True
