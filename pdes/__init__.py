@@ -30,6 +30,7 @@ _EXPORTS = {
     "Share": "pdes.workload.params",
     "factorings": "pdes.workload.grid",
     "collective": "pdes.plugins",
+    "calibrate": "pdes.study.calibrate",
     "load_machine": "pdes.machine.load",
     "map_ranks": "pdes.placement.advice",
     "routing_rule": "pdes.plugins",

@@ -65,6 +65,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _fail(stop.code, PdesError.exit_status)
         return stop.code or 0
     except PdesError as error:
+        from pdes.engine.workers import is_root
+
+        # Under a launcher every process reads the same input, and comes to the same end.
+        if not is_root():
+            return error.exit_status
         return _fail(str(error), error.exit_status)
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)

@@ -14,7 +14,7 @@ def main(arguments: argparse.Namespace) -> None:
     from pdes.machine.load import load_machine
     from pdes.workload.load import describe_app
 
-    machines, apps, traces = map(bundled.entries, ("machines", "apps", "traces"))
+    machines, apps, traces = map(bundled.entries, bundled.KINDS)
     listing = {
         "machines": {name: load_machine(path).description for name, path in machines.items()},
         "apps": {name: describe_app(name)["summary"] for name in apps},

@@ -1,0 +1,85 @@
+"""`pdes calibrate`: fit a machine to benchmark results."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pdes.cli import options
+from pdes.cli.text import table
+from pdes.errors import InputError
+
+if TYPE_CHECKING:
+    from pdes.study.calibrate import Residuals
+
+SETTINGS = ("pattern", "path", "buffer", "ranks", "ranks_per_node")
+MOST_ROWS = 40
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "machine",
+        metavar="MACHINE",
+        nargs="?",
+        default="fat-tree",
+        help="the machine to start from (with --local, by default fat-tree)",
+    )
+    parser.add_argument(
+        "files", metavar="MEASUREMENT", nargs="*", help="OSU, IMB or nccl-tests output, or a CSV"
+    )
+    parser.add_argument(
+        "-o", "--output", type=options.output_file, required=True, metavar="FILE.yaml"
+    )
+    parser.add_argument("--local", action="store_true", help="measure this machine's MPI")
+    options.add_set_option(parser)
+    unsaid = parser.add_argument_group("what the files do not say")
+    unsaid.add_argument("--path", choices=("socket", "node", "network"), help="default: network")
+    unsaid.add_argument("--buffer", choices=("host", "gpu"), help="default: host")
+    unsaid.add_argument("--op", dest="pattern", metavar="NAME", help="default: pingpong")
+    unsaid.add_argument("--ranks", type=options.count, metavar="N", help="of a collective")
+    unsaid.add_argument("--ranks-per-node", type=options.count, metavar="N", help="default: 1")
+    unsaid.add_argument("--column", metavar="NAME", help="a CSV file's column of times")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from pdes.engine.workers import is_root
+    from pdes.machine.load import find_machine
+    from pdes.study.calibrate import calibrate, refuse_to_replace
+
+    if not arguments.files and not arguments.local:
+        raise InputError("give a machine and then files of results, or --local")
+    inputs = [find_machine(arguments.machine), *map(Path, arguments.files)]
+    refuse_to_replace(arguments.output, inputs)
+    calibration = calibrate(
+        arguments.machine,
+        arguments.files,
+        local=arguments.local,
+        overrides=options.assignments(arguments.overrides, "--set"),
+        column=arguments.column,
+        **{name: getattr(arguments, name) for name in SETTINGS},
+    )
+    if not is_root():
+        return
+    calibration.save(arguments.output)
+    for residuals in calibration.residuals:
+        print(f"{residuals.curve.origin}: {residuals.curve.title}", *_rows(residuals), sep="\n")
+    print(f"\n{calibration.machine.validation}\nWrote {arguments.output}.", flush=True)
+    options.print_notices(calibration.notices)
+
+
+def _rows(residuals: Residuals) -> list[str]:
+    from pdes.machine.units import format_bytes, format_seconds
+
+    curve = residuals.curve
+    columns = zip(curve.sizes, curve.seconds, residuals.after_s, residuals.before_s, strict=True)
+    rows = [
+        (
+            format_bytes(int(size)),
+            *map(format_seconds, (measured_s, after_s)),
+            *(f"{seconds / measured_s - 1:+.1%}" for seconds in (after_s, before_s)),
+        )
+        for size, measured_s, after_s, before_s in columns
+    ]
+    shown = rows[:: -(-len(rows) // MOST_ROWS)]
+    return table([("size", "measured", "fitted", "residual", "before"), *shown], ">>>>>")

@@ -1,0 +1,117 @@
+"""Fits a machine's costs to benchmark results."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+
+from pdes import bundled
+from pdes.errors import InputError
+from pdes.machine.layers import overrides_layer
+from pdes.machine.load import find_machine, load_machine
+from pdes.machine.schema import Machine
+from pdes.machine.units import format_bytes
+from pdes.study.calibrate.benchmarks import Curve, predict
+from pdes.study.calibrate.draft import Draft
+from pdes.study.calibrate.fitting import fit_curves
+from pdes.study.calibrate.readers import read_curves
+
+PathName = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Residuals:
+    curve: Curve
+    # Seconds at each of the curve's sizes, on the original machine and on the fitted one.
+    before_s: NDArray[np.float64]
+    after_s: NDArray[np.float64]
+
+    @property
+    def errors(self) -> NDArray[np.float64]:
+        return self.after_s / self.curve.seconds - 1
+
+
+@dataclass(frozen=True)
+class Calibration:
+    machine: Machine
+    original: Path
+    # The dotted keys in which the fitted machine differs from the original.
+    changes: dict[str, Any]
+    residuals: list[Residuals]
+    notices: list[str]
+
+    def save(self, path: PathName) -> None:
+        """Write a machine file that extends the original."""
+        path = Path(path)
+        refuse_to_replace(path, [self.original])
+        parent = os.path.relpath(self.original.resolve(), path.resolve().parent)
+        name = self.original.stem
+        if self.original == bundled.find("machines", name) and not (path.parent / name).exists():
+            parent = name
+        keys = {"extends": parent, **overrides_layer(self.changes).data}
+        text = yaml.safe_dump(keys, sort_keys=False, default_flow_style=None, width=200)
+        path.write_text(f"# Fitted by `pdes calibrate`.\n{text}", encoding="utf-8")
+
+
+def refuse_to_replace(output: Path, inputs: Iterable[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is one of the inputs; write the fitted machine to a new file")
+
+
+def calibrate(
+    machine: PathName,
+    measurements: PathName | Iterable[PathName] = (),
+    *,
+    local: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    column: str | None = None,
+    **setting: Any,
+) -> Calibration:
+    """Fit a machine, given by name or path, to files of results or to a `local` measurement.
+
+    `setting` supplies what the files do not state: `pattern`, `path`, `buffer`, `ranks` and
+    `ranks_per_node`. `column` names a CSV file's column of times.
+    """
+    draft = Draft(load_machine(machine))
+    draft.keys |= overrides or {}
+    draft.machine()
+    files = [measurements] if isinstance(measurements, str | os.PathLike) else measurements
+    given = {key: value for key, value in setting.items() if value is not None}
+    curves = [c for file in files for c in read_curves(Path(file), given, column, draft.notices)]
+    if local:
+        from pdes.study.calibrate.local import measure_here
+
+        measured, keys = measure_here()
+        curves, draft.keys = curves + measured, keys | draft.keys
+        draft.notices.append("node.flops and node.memory_bandwidth are not measured.")
+    if not curves:
+        raise InputError("there is nothing to fit: give files of results, or --local")
+    start = draft.machine()
+    for curve in curves:
+        if curve.buffer == "gpu" and not start.node.gpus:
+            raise InputError(f"{curve.origin}: it used GPUs, and the machine has none (--buffer)")
+    before = [predict(start, curve) for curve in curves]
+    fit_curves(draft, curves)
+    fitted = draft.machine()
+    residuals = [
+        Residuals(curve, old, predict(fitted, curve))
+        for curve, old in zip(curves, before, strict=True)
+    ]
+    draft.keys["validation"] = _statement(residuals)
+    notices = list(dict.fromkeys(draft.notices))
+    return Calibration(draft.machine(), find_machine(machine), draft.keys, residuals, notices)
+
+
+def _statement(residuals: list[Residuals]) -> str:
+    errors = np.abs(np.concatenate([one.errors for one in residuals]))
+    patterns = dict.fromkeys(one.curve.pattern for one in residuals)
+    largest = max(int(one.curve.sizes[-1]) for one in residuals)
+    return (
+        f"Fitted, not validated: {', '.join(patterns)} up to {format_bytes(largest)}, with a "
+        f"median residual of {np.median(errors):.1%} and a worst of {errors.max():.1%}."
+    )

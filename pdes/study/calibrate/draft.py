@@ -1,0 +1,107 @@
+"""A machine while it is being fitted, and the least-squares fit of some of its keys."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+
+from pdes.machine.load import load_machine, machine_to_dict
+from pdes.machine.schema import Machine
+from pdes.machine.units import format_bandwidth, format_seconds
+from pdes.study.calibrate.benchmarks import Curve, predict
+
+MOST_EVALUATIONS = 12
+# Errors beyond this count linearly, so that an outlier does not drag the fit.
+TYPICAL_ERROR = 0.05
+# What the data leave open stays near its first guess.
+PULL = 0.003
+FASTEST = 1e15
+
+
+class Draft:
+    """The keys that will differ from the base machine."""
+
+    def __init__(self, base: Machine) -> None:
+        self.base = base
+        self.keys: dict[str, Any] = {}
+        self.notices: list[str] = []
+
+    def machine(self, **changes: Any) -> Machine:
+        return load_machine(self.base, self.keys | changes)
+
+    def get(self, key: str) -> Any:
+        """A dotted key's value as a file would give it, or None."""
+        value: Any = machine_to_dict(self.machine())
+        for name in key.split("."):
+            value = (value or {}).get(name)
+        return value
+
+    def list_at(self, key: str) -> list[dict[str, Any]]:
+        """A list that is the draft's own, to edit in place."""
+        if key not in self.keys:
+            listed = self.get(key) or []
+            self.keys[key] = [{"algorithm": listed}] if isinstance(listed, str) else listed
+        return self.keys[key]
+
+    def errors(self, curves: list[Curve]) -> NDArray[np.float64]:
+        machine = self.machine()
+        return np.concatenate([np.log(predict(machine, c) / c.seconds) for c in curves])
+
+
+@dataclass(frozen=True)
+class Knob:
+    """Keys of one section that share a value: seconds, or for a bandwidth, seconds a byte."""
+
+    section: dict[str, Any]
+    names: tuple[str, ...]
+    start: float
+    # A change that would matter.
+    scale: float
+
+    def turn_to(self, value: float, exact: bool) -> None:
+        for name in self.names:
+            if name.endswith("bandwidth"):
+                self.section[name] = format_bandwidth(1 / max(value, 1 / FASTEST), exact)
+            else:
+                self.section[name] = format_seconds(round(value, 12), exact)
+
+
+def fit(draft: Draft, knobs: list[Knob], curves: list[Curve]) -> None:
+    """Turn the knobs until the simulator best repeats the curves."""
+    scales = np.array([knob.scale for knob in knobs])
+    # Values are shifted by one, so that a relative step is a real one even at zero.
+    start = np.array([knob.start for knob in knobs]) / scales + 1
+
+    def turn(values: NDArray[np.float64], exact: bool) -> None:
+        for knob, value in zip(knobs, ((values - 1) * scales).tolist(), strict=True):
+            knob.turn_to(value, exact)
+
+    def residuals(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        turn(values, exact=True)
+        return np.concatenate([draft.errors(curves), PULL * (values - start)])
+
+    solution = least_squares(
+        residuals,
+        start,
+        bounds=(1, np.inf),
+        method="dogbox",
+        loss="soft_l1",
+        f_scale=TYPICAL_ERROR,
+        diff_step=0.01,
+        ftol=0.01,
+        max_nfev=MOST_EVALUATIONS,
+    )
+    turn(solution.x, exact=False)
+    _drop_idle_limits(draft, knobs, curves)
+
+
+def _drop_idle_limits(draft: Draft, knobs: list[Knob], curves: list[Curve]) -> None:
+    """A limit that the hardware sets anyway would only hide the gain from faster hardware."""
+    before = draft.errors(curves)
+    for knob in knobs:
+        if (name := knob.names[0]).endswith("bandwidth"):
+            value = knob.section.pop(name)
+            if np.abs(draft.errors(curves) - before).max() > 0.01:
+                knob.section[name] = value

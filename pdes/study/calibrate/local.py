@@ -1,0 +1,100 @@
+"""Measures the MPI of the machine that this runs on, between the first and the last process."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from pdes.engine.workers import join_workers, launched, start_workers
+from pdes.study.calibrate.benchmarks import Curve
+
+SIZES = np.array([0, *(1 << power for power in range(3, 24))])
+WINDOW = 16
+TRIAL_S = 0.004
+MOST_REPEATS = 2000
+
+
+def measure_here(passes: int = 7) -> tuple[list[Curve], dict[str, Any]]:
+    """The curves, and what else is known of the machine as dotted keys."""
+    task = partial(_measure, passes)
+    outcomes = join_workers(task, print) if launched()[0] > 1 else start_workers(task, 2, print)
+    (host, library, seconds), (other_host, *_) = outcomes[0], outcomes[-1]
+    path = "node" if host == other_host else "network"
+    curves = [
+        Curve("this machine", pattern, SIZES, times, path=path, window=WINDOW)
+        for pattern, times in seconds.items()
+    ]
+    keys: dict[str, Any] = {"description": f"{host} with {library}"}
+    if path == "node":
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        keys |= {"node.ranks": max(cores or 2, launched()[0], 2), "node.sockets": 1}
+    return curves, keys
+
+
+def _measure(passes: int, world: Any, _report: Any) -> tuple[str, str, dict[str, Any]]:
+    from mpi4py import MPI
+
+    takes_part = world.rank in (0, world.size - 1)
+    pair = world.Split(0 if takes_part else MPI.UNDEFINED)
+    seconds = {}
+    for pattern, trial in TRIALS.items() if takes_part else ():
+        times = [[_net_time_s(pair, trial, size) for size in SIZES] for _ in range(passes)]
+        seconds[pattern] = np.median(times, axis=0)
+    name, version = MPI.get_vendor()
+    return MPI.Get_processor_name(), f"{name} {'.'.join(map(str, version))}", seconds
+
+
+def _net_time_s(pair: Any, trial: Callable[..., int], size: int) -> float:
+    """Python's own cost is found by making the same calls to nobody, and taken off."""
+    from mpi4py import MPI
+
+    buffers = [[np.ones(size, np.uint8), MPI.BYTE] for _ in range(2)]
+
+    def time_s(peer: int, repeats: int) -> float:
+        pair.Barrier()
+        start = perf_counter()
+        messages = trial(pair, peer, *buffers, repeats)
+        return (perf_counter() - start) / messages
+
+    peer = 1 - pair.rank
+    time_s(peer, 1)
+    once_s = time_s(peer, 2) * trial(pair, MPI.PROC_NULL, *buffers, 1)
+    repeats = pair.bcast(int(np.clip(TRIAL_S / once_s, 2, MOST_REPEATS)))
+    gross_s = time_s(peer, repeats)
+    return max(gross_s - time_s(MPI.PROC_NULL, repeats), gross_s / 10)
+
+
+def _pingpong(pair: Any, peer: int, outgoing: Any, incoming: Any, repeats: int) -> int:
+    send, receive, leads = pair.Send, pair.Recv, pair.rank == 0
+    for _ in range(repeats):
+        # What came in goes back out, so that it is fresh data, as a program's is.
+        if leads:
+            send(incoming, peer)
+        receive(incoming, peer)
+        if not leads:
+            send(incoming, peer)
+    return 2 * repeats
+
+
+def _exchange(pair: Any, peer: int, outgoing: Any, incoming: Any, repeats: int) -> int:
+    for _ in range(repeats):
+        pair.Sendrecv(outgoing, peer, 0, incoming, peer)
+        outgoing, incoming = incoming, outgoing
+    return repeats
+
+
+def _stream(pair: Any, peer: int, outgoing: Any, incoming: Any, repeats: int) -> int:
+    from mpi4py import MPI
+
+    start = pair.Isend if pair.rank == 0 else pair.Irecv
+    acknowledge = pair.Recv if pair.rank == 0 else pair.Send
+    for _ in range(repeats):
+        MPI.Request.Waitall([start(outgoing, peer) for _ in range(WINDOW)])
+        acknowledge([incoming[0][:0], MPI.BYTE], peer)
+    return WINDOW * repeats
+
+
+TRIALS = {"pingpong": _pingpong, "exchange": _exchange, "stream": _stream}

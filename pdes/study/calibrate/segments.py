@@ -1,0 +1,55 @@
+"""Cuts a curve of time against size into straight pieces, where the library changes protocol."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import nnls
+
+# A piece has to save this much squared relative error: that of one point which is 12% out.
+PIECE_COST = 0.015
+FEWEST_POINTS = 2
+MOST_CUTS_TRIED = 64
+# Beyond this relative error a point counts as an outlier, and weighs no more.
+OUTLIER = 0.2
+
+
+@dataclass(frozen=True)
+class Segment:
+    first_bytes: int
+    last_bytes: int
+    fixed_s: float
+    s_per_byte: float
+
+    def time_s(self, size_bytes: float) -> float:
+        return self.fixed_s + size_bytes * self.s_per_byte
+
+
+def find_segments(sizes: NDArray[np.int64], seconds: NDArray[np.float64]) -> list[Segment]:
+    """The cheapest cutting, by dynamic programming over where each piece ends."""
+    count = len(sizes)
+    cuts = np.unique(np.linspace(0, count, MOST_CUTS_TRIED + 1).round().astype(int)).tolist()
+    best: dict[int, tuple[float, list[Segment]]] = {0: (0.0, [])}
+    for end in cuts[1:]:
+        options = []
+        for start, (cost, pieces) in best.items():
+            if end - start >= min(FEWEST_POINTS, count):
+                error, segment = _line(sizes[start:end], seconds[start:end])
+                # Any two points fit a line, so they are weak evidence of a protocol.
+                price = PIECE_COST * (2 if end - start == FEWEST_POINTS else 1)
+                options.append((cost + error + price, [*pieces, segment]))
+        if options:
+            best[end] = min(options, key=lambda option: option[0])
+    return best[count][1]
+
+
+def _line(sizes: NDArray[np.int64], seconds: NDArray[np.float64]) -> tuple[float, Segment]:
+    terms = np.column_stack([np.ones(len(sizes)), sizes]) / seconds[:, None]
+    scale = np.maximum(terms.max(axis=0), 1e-300)
+    weights = np.ones(len(sizes))
+    for _ in range(3):
+        line = nnls(terms / scale * weights[:, None], weights)[0] / scale
+        errors = np.abs(terms @ line - 1)
+        weights = OUTLIER / np.maximum(errors, OUTLIER)
+    error = float(np.sum(np.minimum(errors, OUTLIER) ** 2))
+    return error, Segment(int(sizes[0]), int(sizes[-1]), *map(float, line))
