@@ -1,0 +1,1 @@
+"""Predicts timings that were measured on real machines. `python -m validation` runs it."""
