@@ -86,8 +86,9 @@ def join_workers(task: Task[Outcome], report: Report) -> list[Outcome]:
         outcome = task(world, report)
     except BaseException as error:
         # The others would wait for ever for this worker's next round.
-        print(f"pdes: worker {world.rank} failed: {error!r}", file=sys.stderr, flush=True)
-        world.Abort(1)
+        cause = str(error) if isinstance(error, PdesError) else repr(error)
+        print(f"pdes: worker {world.rank} stopped: {cause}", file=sys.stderr, flush=True)
+        world.Abort(getattr(error, "exit_status", 1))
     return pkl5.Intracomm(world).allgather(outcome)
 
 
@@ -164,9 +165,10 @@ def _fetch(path: Path) -> Any:
     return pickle.loads(body, buffers=[memory[start : start + size] for start, size in places])
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(folder: Path) -> None:
     """The launcher feeds worker 0 from the parent's pipe, which closes if the parent is killed."""
     os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 
 
@@ -176,7 +178,7 @@ def _work(folder: Path, count: int) -> None:
         world = _world(count)
         (folder / "started").touch()
         if world.rank == 0:
-            threading.Thread(target=_exit_with_parent, daemon=True).start()
+            threading.Thread(target=_exit_with_parent, args=[folder], daemon=True).start()
         task = _fetch(folder / "task")
         outcome = task(world, lambda *numbers: print(PROGRESS_MARK, *numbers, flush=True))
         _store(outcome, folder / f"outcome-{world.rank}")
