@@ -7,9 +7,9 @@ import argparse
 import os
 import re
 import shutil
-import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from measure import PDES, measure, table_head, table_row
 
 import pdes
 from pdes.machine.load import load_machine
+from pdes.machine.schema import Machine
 from pdes.workload.extrapolate import extrapolate_traces
 from pdes.workload.program import Program
 from pdes.workload.record.folder import RECORD
@@ -33,7 +34,7 @@ LAUNCH = [
     "btl",
     "self,vader",
 ]
-MACHINE = "bluegene-l"
+MACHINES = ["bluegene-l", "fat-tree"]
 PAIRS = 7
 
 # Each recording is (ranks, cells along the edge of the box).
@@ -58,15 +59,16 @@ def recorded(folder: Path, ranks: int, cells: int) -> Path:
 
 
 def overhead(folder: Path) -> None:
-    """LAMMPS's own loop time, in alternating runs with and without the recorder."""
+    """Medians of alternating runs with and without the recorder."""
+    print(table_head("Ranks", "Loop", "Recorded", "Change", "Whole command", "Recorded"))
     for ranks in (2, 8):
-        times: dict[bool, list[float]] = {False: [], True: []}
-        for recording in [False, True] * PAIRS:
-            prefix = [PDES, "record", "-o", folder / "overhead", "--"] * recording
-            output = measure([*prefix, *lammps(ranks, 20)]).output
-            times[recording] += map(float, re.findall(r"Loop time of (\S+)", output))
-        plain, traced = map(statistics.median, times.values())
-        print(f"{ranks} ranks: {plain:.3f} s, recorded {traced:.3f} s, {traced / plain - 1:+.1%}")
+        times = []
+        for prefix in [[], [PDES, "record", "-o", folder / "overhead", "--"]] * PAIRS:
+            run = measure([*prefix, *lammps(ranks, 20)])
+            times.append((float(re.findall(r"Loop time of (\S+)", run.output)[0]), run.wall_s))
+        plain, traced = np.median(times[::2], axis=0), np.median(times[1::2], axis=0)
+        loops = f"{plain[0]:.3f} s", f"{traced[0]:.3f} s", f"{traced[0] / plain[0] - 1:+.1%}"
+        print(table_row([ranks, *loops, f"{plain[1]:.2f} s", f"{traced[1]:.2f} s"]), flush=True)
 
 
 def hpcc(folder: Path) -> None:
@@ -83,7 +85,7 @@ def reader(folder: Path) -> None:
     script = (
         "import sys; from mpi4py import MPI; world, data = MPI.COMM_WORLD, bytearray(8)\n"
         "for _ in range(int(sys.argv[1])): request = world.Irecv(data, 0); "
-        "world.Send(data, 0); request.Wait()"
+        "world.Send(b'12345678', 0); request.Wait()"
     )
     for records in (10**6, 10**7):
         path = folder / f"records-{records}"
@@ -99,15 +101,21 @@ def reader(folder: Path) -> None:
         print(f"{records:,} records: {rate / 1e6:.1f} million a second, {peak_mib:.0f} MiB")
 
 
-def outcome(program: Program) -> tuple[int, float, float]:
-    result = pdes.simulate(MACHINE, program, ranks_per_node=1, workers=1)
+def outcome(machine: Machine, program: Program) -> tuple[int, float, float]:
+    result = pdes.simulate(machine, program, ranks_per_node=1, workers=1)
     return result.p2p_bytes, result.runtime_s - result.breakdown["compute_s"], result.runtime_s
 
 
 def extrapolation(folder: Path) -> None:
+    for name in MACHINES:
+        print(f"\nOn {name}:\n")
+        compare(folder, load_machine(name, None))
+
+
+def compare(folder: Path, machine: Machine) -> None:
     titles = "Bytes", "Communication time", "Runtime", "Runtime with no compute"
     print(table_head("Scaling", "Atoms", "From", "To", "Same neighbours", *titles))
-    machine = load_machine(MACHINE, None)
+    replay = partial(outcome, machine)
     for scaling, sources, (ranks, cells) in CASES:
         paths, real = (
             [recorded(folder, *source) for source in sources],
@@ -118,7 +126,7 @@ def extrapolation(folder: Path) -> None:
             for params in ({}, {"compute_scale": 0})
         )
         ours, theirs = (traffic_matrix(program, machine) > 0 for program in whole)
-        errors = [*np.divide(*map(outcome, whole)), np.divide(*map(outcome, bare))[-1]]
+        errors = [*np.divide(*map(replay, whole)), np.divide(*map(replay, bare))[-1]]
         start = " and ".join(str(source[0]) for source in sources)
         row = scaling, f"{4 * cells**3:,}", start, ranks, "no" if (ours != theirs).nnz else "yes"
         print(table_row([*row, *(f"{error - 1:+.1%}" for error in errors)]), flush=True)
@@ -129,7 +137,7 @@ def large(folder: Path) -> None:
     made = measure([PDES, "extrapolate", source, "--ranks", 32768, "--scaling", "weak", "-o", path])
     print(f"Made in {made.wall_s:.1f} s: {path.stat().st_size:,} bytes")
     print(f"{summarise(path)['p2p_messages']:,} messages", flush=True)
-    run = measure([PDES, "run", MACHINE, path])
+    run = measure([PDES, "run", "bluegene-l", path, "--workers", 1])
     print(f"{run.output}Ran in {run.wall_s:.0f} s and {run.peak_mib:.0f} MiB")
 
 

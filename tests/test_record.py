@@ -186,9 +186,9 @@ def test_a_failed_run_leaves_the_earlier_recording(app, copy):
     assert list(copy.parent.iterdir()) == [copy]
 
 
-def test_prototypes_need_no_parameter_names(tmp_path):
+def test_prototypes_need_no_parameter_names():
     header = "int PMPI_File_open(MPI_Comm, const char *,\n int mode, MPI_Info [], MPI_File*);"
-    source, names = shim_source(header + "int PMPI_Comm_rank(MPI_Comm comm, int *rank);", tmp_path)
+    source, names = shim_source(header + "int PMPI_Comm_rank(MPI_Comm comm, int *rank);")
     assert names[-1] == "File_open"
     assert (
         "const char * argument1, int argument2, MPI_Info argument3[], MPI_File* argument4" in source

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from pdes.errors import InputError, PdesError
 from pdes.workload.record.folder import MANIFEST, Clock, Manifest, is_recording, seal
-from pdes.workload.record.shim import build_shim
+from pdes.workload.record.shim import FOLDER_VARIABLE, build_shim
 
+_LAUNCHERS = ("mpiexec", "mpirun")
 _OPEN_MPI_EXPORTS = "OMPI_MCA_mca_base_env_list"
 
 
@@ -37,17 +38,16 @@ def record(
         folder = Path(scratch, "calls")
         folder.mkdir()
         library = Path(scratch, "libpdes-record.so")
-        names = build_shim(mpicc or _compiler_beside(Path(launcher)), library, folder)
-        status = _run(list(command), library)
+        names = build_shim(mpicc or _compiler_beside(Path(launcher)), library)
+        status = _run(list(command), library, folder)
         ended = f"{command[0]} ended with status {status}"
         if status and not any(folder.iterdir()):
             raise PdesError(f"no trace was written: {ended} before MPI had started")
         try:
             manifest = seal(folder, command, names, clock)
         except PdesError as error:
-            raise PdesError(
-                f"no trace was written: {error}" + f"; {ended}" * bool(status)
-            ) from error
+            cause = f"{error}; {ended}" if status else error
+            raise PdesError(f"no trace was written: {cause}") from error
         _move_into_place(folder, output)
     if status:
         raise PdesError(f"{ended}. Every rank finished, so the recording is kept in {output}")
@@ -80,7 +80,7 @@ def _move_into_place(folder: Path, output: Path) -> None:
 
 def _compiler_beside(launcher: Path) -> str:
     """With several MPI libraries installed, the compiler next to the launcher is the right one."""
-    for prefix in ("mpiexec", "mpirun"):
+    for prefix in _LAUNCHERS:
         if launcher.name.startswith(prefix):
             for name in ("mpicc" + launcher.name.removeprefix(prefix), "mpicc"):
                 if found := shutil.which(launcher.with_name(name)):
@@ -88,19 +88,20 @@ def _compiler_beside(launcher: Path) -> str:
     return "mpicc"
 
 
-def _run(command: list[str], library: Path) -> int:
+def _run(command: list[str], library: Path, folder: Path) -> int:
     with tempfile.TemporaryDirectory() as local:
         if set(str(library)) & set(" :"):
             # LD_PRELOAD has no way to quote these.
             library = Path(shutil.copy(library, local))
-        environment = dict(os.environ)
-        environment["LD_PRELOAD"] = f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()
-        # Open MPI passes only listed variables to other nodes, and takes one kind of list only.
-        if "-x" in command and Path(command[0]).name.startswith(("mpiexec", "mpirun")):
-            command[1:1] = ["-x", "LD_PRELOAD"] if _is_open_mpi(command[0]) else []
-        else:
-            listed = os.environ.get(_OPEN_MPI_EXPORTS)
-            environment[_OPEN_MPI_EXPORTS] = f"{listed};LD_PRELOAD" if listed else "LD_PRELOAD"
+        preloaded = f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()
+        needed = {"LD_PRELOAD": preloaded, FOLDER_VARIABLE: str(folder)}
+        environment = {**os.environ, **needed}
+        # Open MPI passes only listed variables to other nodes, and refuses -x beside such a list.
+        if "-x" not in command:
+            listed = [*filter(None, [os.environ.get(_OPEN_MPI_EXPORTS)]), *needed]
+            environment[_OPEN_MPI_EXPORTS] = ";".join(listed)
+        elif Path(command[0]).name.startswith(_LAUNCHERS) and _is_open_mpi(command[0]):
+            command[1:1] = [word for name in needed for word in ("-x", name)]
         return subprocess.run(command, env=environment).returncode
 
 

@@ -1,6 +1,6 @@
 /* What the generated wrappers share. It only copies arguments and clocks into one file a rank;
- * pdes/workload/traces/recording.py gives them their meaning. shim.py defines FOLDER, MAGIC,
- * HEADER_BYTES and the markers above this text, and puts the wrappers below it. */
+ * pdes/workload/traces/recording.py gives them their meaning. shim.py defines the constants and
+ * the markers above this text, and puts the wrappers below it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -64,7 +64,8 @@ static Span lap(void) {
 
 static void put(const void *data, size_t size) {
     for (ssize_t done; size; size -= done, data = (const char *)data + done)
-        if ((done = write(file, data, size)) <= 0) fail("cannot write to " FOLDER);
+        if ((done = write(file, data, size)) <= 0)
+            fail("cannot write the trace; is the disk full?");
 }
 
 static Record *append(int call) {
@@ -216,13 +217,14 @@ static void write_header(const char *host) {
 }
 
 static void begin(void) {
-    char host[256] = "", path[sizeof FOLDER + 512];
+    char host[256] = "", path[8192], *folder = getenv(FOLDER_VARIABLE);
     if (file >= 0) return;
+    if (!folder) fail("the launcher must pass " FOLDER_VARIABLE " on to every rank.");
     gethostname(host, sizeof host - 1);
     /* The name is unique even if the command starts several jobs. */
-    snprintf(path, sizeof path, "%s/%d.%s.%d.calls", FOLDER, rank_in(MPI_COMM_WORLD), host, getpid());
+    snprintf(path, sizeof path, "%s/%d.%s.%d.calls", folder, rank_in(MPI_COMM_WORLD), host, getpid());
     if ((file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0)
-        fail("cannot write to " FOLDER ". Every node must see that folder.");
+        fail("cannot make a file beside the output. Every node must see that folder.");
     write_header(host);
     append(PREDEFINED);
     created(MPI_COMM_WORLD, MPI_COMM_WORLD);
@@ -235,6 +237,6 @@ static void finish(int call) {
     if (!enter(call)) return;
     head()->overlapped = __atomic_load_n(&overlapped, __ATOMIC_RELAXED);
     put(records, used * sizeof(Record));
-    if (close(file)) fail("cannot write to " FOLDER);
+    if (close(file)) fail("cannot write the trace; is the disk full?");
     file = -1;
 }

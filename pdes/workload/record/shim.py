@@ -1,16 +1,24 @@
 """Generate the C shim from the table of calls and the user's `mpi.h`, and compile it."""
 
+import hashlib
 import os
+import platform
 import re
 import shlex
+import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+from pdes.cache import cache_root
 from pdes.errors import InputError
 from pdes.workload.program import ANY, NOBODY
 from pdes.workload.record.calls import MARKERS, Call, Role, find_call
 from pdes.workload.record.folder import HEADER_BYTES, MAGIC
 
+FOLDER_VARIABLE = "PDES_RECORD_FOLDER"
+
+_OPTIONS = ["-O2", "-fno-inline", "-shared", "-fPIC", "-ldl"]
 _PROTOTYPE = re.compile(r"\bint\s+PMPI_(\w+)\s*\(([^()]*)\)")
 # A type, then a name unless the header leaves it out, then any brackets.
 _PARAMETER = re.compile(r"\s*((?:const\s+)?\w+(?:\s*\*|\s*const\b)*)\s*\w*(.*)", re.DOTALL)
@@ -50,25 +58,31 @@ _FINALIZE = """finish(call);
     return {real};"""
 
 
-def build_shim(mpicc: str, library: Path, folder: Path) -> list[str]:
-    """Compile a `library` that records into `folder`. Returns the calls' names, by number."""
-    header = _compile(mpicc, ["-E"], "#include <mpi.h>\n", library)
-    source, names = shim_source(header, folder)
-    _compile(
-        mpicc,
-        ["-O1", "-fno-inline", "-shared", "-fPIC", "-o", str(library), "-ldl"],
-        source,
-        library,
-    )
+def build_shim(mpicc: str, library: Path) -> list[str]:
+    """Make the `library` to preload, in a scratch folder. Returns the calls' names, by number."""
+    compiler = shutil.which(mpicc)
+    if compiler is None:
+        raise InputError(f"cannot run the MPI compiler {mpicc}. Name yours with --mpicc.")
+    compiler = os.path.abspath(compiler)
+    header = _compile(compiler, ["-E"], "#include <mpi.h>\n", library.parent)
+    source, names = shim_source(header)
+    key = hashlib.sha256(f"{platform.machine()} {compiler} {header} {source}".encode()).hexdigest()
+    cached = cache_root() / "recorders" / f"{key[:32]}.so"
+    if cached.is_file():
+        shutil.copy(cached, library)
+        return names
+    _compile(compiler, [*_OPTIONS, "-o", library.name], source, library.parent)
+    with suppress(OSError):  # without a cache it is only slower
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(shutil.copy(library, cached.with_suffix(f".{os.getpid()}")), cached)
     return names
 
 
-def shim_source(header: str, folder: Path) -> tuple[str, list[str]]:
+def shim_source(header: str) -> tuple[str, list[str]]:
     """C source with a wrapper for each call of the table that the preprocessed `header` has."""
     names = [marker.name for marker in MARKERS]
-    escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(folder))
     constants = {name.upper(): str(number) for number, name in enumerate(names)}
-    constants |= {"FOLDER": f'"{escaped}"', "MAGIC": f'"{MAGIC}"'}
+    constants |= {"FOLDER_VARIABLE": f'"{FOLDER_VARIABLE}"', "MAGIC": f'"{MAGIC}"'}
     constants |= {"HEADER_BYTES": str(HEADER_BYTES), "ANY": str(ANY), "NOBODY": str(NOBODY)}
     parts = [f"#define {name} {value}\n" for name, value in constants.items()]
     parts.append(Path(__file__).with_name("shim.c").read_text(encoding="utf-8"))
@@ -97,16 +111,10 @@ def _wrapper(name: str, declared: str, call: Call, number: int) -> str:
     return _WRAPPER.format(name=name, declared=declared, number=number, body=body)
 
 
-def _compile(mpicc: str, options: list[str], source: str, library: Path) -> str:
-    path = library.with_suffix(".c")
-    path.write_text(source, encoding="utf-8")
-    command = [mpicc, str(path), *options]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise InputError(
-            f"cannot run the MPI compiler {mpicc}: {error.strerror}. Name yours with --mpicc."
-        ) from error
+def _compile(mpicc: str, options: list[str], source: str, folder: Path) -> str:
+    (folder / "shim.c").write_text(source, encoding="utf-8")
+    command = [mpicc, "shim.c", *options]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise InputError(
             f"{mpicc} could not build the recorder. Is it an MPI C compiler? Name another with "
