@@ -201,7 +201,7 @@ def _compare(
             raise InputError(
                 f"the recordings on {patterns[number].events.ranks} and {base.events.ranks} ranks "
                 f"do not make the same {what} ({len(np.unique(keys)):,} and {len(known):,} on a "
-                "rank). They must be of the same program, run for the same number of steps"
+                "rank). They must have the same program and input, and the same number of steps"
             )
         shared = np.isin(keys, known)
         amounts[number] = np.bincount(

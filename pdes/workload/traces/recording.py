@@ -8,18 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
+from pdes.jit import routine
 from pdes.workload.program import WORLD, Collective
 from pdes.workload.record.calls import Call, Role, find_call
 from pdes.workload.record.folder import (
     HEADER_BYTES,
     MANIFEST,
     RECORD,
+    Clock,
     Manifest,
     rank_file,
     read_manifest,
 )
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import Calls, Source, latest, new_records, starts_of
+from pdes.workload.traces.calls import (
+    NO_REQUEST,
+    UNKNOWN,
+    Calls,
+    Source,
+    latest,
+    new_records,
+    starts_of,
+)
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.trace import Trace
 
@@ -29,6 +39,8 @@ Roles = NDArray[np.uint8]
 # Between two polls of a loop that does nothing else, about this much time goes on reading clocks.
 SPIN_NS = 100
 NOTABLE_SHARE = 0.01
+# Plain integers, for the kernel
+ITEM, POLLS, EXCHANGE = map(int, (Role.ITEM, Role.POLLS, Role.EXCHANGE))
 MARKER_NAMES = {
     "predefined": "MPI_Init",
     "poll": "runs of fruitless polls",
@@ -65,12 +77,11 @@ def read(files: list[str]) -> Trace:
     if None in table:
         raise InputError(f"{folder / MANIFEST}: unknown call {manifest.names[table.index(None)]}")
     raw, calls = _load(folder, manifest)
-    roles = _translate(raw, [call for call in table if call], calls)
-    _set_times(raw, roles, manifest, calls)
+    roles = _translate(raw, [call for call in table if call], manifest.clock, calls)
     _number_communicators(raw, roles, calls)
     _follow_matched_probes(raw, roles, calls)
-    _list_sends(raw, calls)
-    _confirm_cancellations(raw, calls)
+    _list_sends(raw, roles, calls)
+    _confirm_cancellations(raw, roles, calls)
     _adjust_waits(raw, roles, calls)
     del raw
     return lower(calls, "recording", manifest.host, manifest.ranks_per_node)
@@ -92,38 +103,82 @@ def _load(folder: Path, manifest: Manifest) -> tuple[Raw, Calls]:
         with path.open("rb") as file:
             checksum = zlib.crc32(file.read(HEADER_BYTES))
             file.readinto(content)
-        if not counts[rank] or zlib.crc32(content, checksum) != manifest.checksums[rank]:
+        if counts[rank] < 2 or zlib.crc32(content, checksum) != manifest.checksums[rank]:
             raise InputError(
                 f"{path}: cut short or changed since it was recorded; the checksum of its "
                 f"{counts[rank]:,} records is wrong"
             )
     names = [MARKER_NAMES.get(name, f"MPI_{name}".removesuffix("_c")) for name in manifest.names]
-    return raw, Calls(new_records(len(raw)), start, names, Source([str(path) for path in paths]))
-
-
-def _translate(raw: Raw, table: list[Call], calls: Calls) -> Roles:
-    """Fill in all that one record says by itself. An item takes the name and role of its call."""
-    records, number = calls.records, np.ascontiguousarray(raw["call"])
-    if number.min() < 0 or number.max() >= len(table):
-        raise InputError(f"{calls.source.files[0]}: it has calls that {MANIFEST} does not list")
-    is_item = np.array([call.role == Role.ITEM for call in table])[number]
-    index = np.arange(len(raw), dtype=np.int32)
-    head = np.maximum.accumulate(np.where(is_item, 0, index))
-    number = number[head]
-    templates = np.array([_template(call, item) for call in table for item in (False, True)])
-    templates["name"] = np.arange(len(templates)) // 2
-    np.take(templates, 2 * number + is_item, out=records, mode="clip")
-    records["place"] = index + 1 - np.repeat(calls.rank_start[:-1], np.diff(calls.rank_start))
-    for ours, theirs in (("peer", "peer"), ("tag", "tag"), ("size", "bytes")):
-        records[ours] = raw[theirs]
-    roles = np.array([call.role for call in table], np.uint8)[number]
-    halves = np.flatnonzero(is_item & (roles == Role.EXCHANGE))
-    raw["comm"][halves], raw["request"][halves] = (
-        raw["comm"][halves - 1],
-        raw["request"][halves - 1],
+    return raw, Calls(
+        np.empty(len(raw), kinds.CALL), start, names, Source([str(path) for path in paths])
     )
-    np.copyto(records["request"], raw["request"], where=records["request"] != kinds.NO_REQUEST)
+
+
+def _translate(raw: Raw, table: list[Call], clock: Clock, calls: Calls) -> Roles:
+    """Fill in all that one record says by itself. An item takes the name and role of its call."""
+    templates = new_records(2 * len(table))
+    templates[:] = [_template(call, item) for call in table for item in (False, True)]
+    templates["name"] = np.arange(len(templates)) // 2
+    role_of_call = np.array([call.role for call in table], np.uint8)
+    roles = np.zeros(len(raw), np.uint8)
+    gaps, insides = raw["gap_ns"][clock], raw["inside_ns"][clock]
+    compute_ns, polling_ns = _fill(
+        raw, gaps, insides, templates, role_of_call, calls.rank_start, calls.records, roles
+    )
+    if not roles.all():
+        path = calls.source.files[int(calls.rank_of(np.asarray(roles.argmin())))]
+        raise InputError(f"{path}: it has calls that {MANIFEST} does not list")
+    if polling_ns > NOTABLE_SHARE * compute_ns:
+        calls.notices.append(
+            f"{polling_ns / compute_ns:.0%} of the compute lay between tests or probes that found "
+            "nothing. If the program only waited there, the prediction is too long."
+        )
     return roles
+
+
+@routine
+def _fill(
+    raw: Raw,
+    gaps_ns: NDArray[np.float32],
+    insides_ns: NDArray[np.float32],
+    templates: Raw,
+    role_of_call: Roles,
+    rank_start: NDArray[np.int64],
+    records: Raw,
+    roles: Roles,
+) -> tuple[int, int]:
+    """Returns all the compute, and the part between polls. An unknown call is left no role."""
+    compute_ns = polling_ns = 0
+    for rank in range(len(rank_start) - 1):
+        head, enter_ns, exit_ns = rank_start[rank], 0, 0
+        for index in range(rank_start[rank], rank_start[rank + 1]):
+            given = raw[index]
+            if not 0 <= given["call"] < len(role_of_call):
+                return 0, 0
+            is_item = role_of_call[given["call"]] == ITEM
+            head = head if is_item else index
+            roles[index] = role = role_of_call[raw[head]["call"]]
+            if not is_item:
+                gap_ns = np.int64(gaps_ns[index])
+                spinning = role == POLLS and gap_ns < SPIN_NS * given["bytes"]
+                enter_ns = exit_ns if spinning else exit_ns + gap_ns
+                compute_ns += enter_ns - exit_ns
+                polling_ns += enter_ns - exit_ns if role == POLLS else 0
+                exit_ns += gap_ns + np.int64(insides_ns[index])
+            elif role == EXCHANGE:
+                given["comm"], given["request"] = raw[head]["comm"], raw[head]["request"]
+            records[index] = templates[2 * raw[head]["call"] + is_item]
+            record = records[index]
+            record["place"] = index + 1 - rank_start[rank]
+            record["enter_ns"], record["exit_ns"] = enter_ns, exit_ns
+            record["peer"], record["tag"] = given["peer"], given["tag"]
+            record["size"] = given["bytes"]
+            if record["request"] != NO_REQUEST:
+                record["request"] = given["request"]
+            # A rank's second record describes the world. Other handles are looked up later.
+            if record["comm"] == UNKNOWN and given["comm"] == raw[rank_start[rank] + 1]["comm"]:
+                record["comm"] = WORLD
+    return compute_ns, polling_ns
 
 
 def _template(call: Call, item: bool) -> np.void:
@@ -141,36 +196,18 @@ def _template(call: Call, item: bool) -> np.void:
         flags |= kinds.MATCHED
     if call.has_request or kinds.START <= kind <= kinds.CANCEL:
         record["request"] = 0  # to be filled in
+    if kinds.SEND <= record["kind"] <= kinds.COLLECTIVE or (call.role == Role.MATCH and not item):
+        record["comm"] = UNKNOWN
     record["flags"] = flags
     return record
-
-
-def _set_times(raw: Raw, roles: Roles, manifest: Manifest, calls: Calls) -> None:
-    gap_ns = raw["gap_ns"][manifest.clock].astype(np.int64)
-    inside_ns = raw["inside_ns"][manifest.clock].astype(np.int64)
-    polls = np.flatnonzero(roles == Role.POLLS)
-    spinning = polls[gap_ns[polls] < SPIN_NS * raw["bytes"][polls]]
-    inside_ns[spinning] += gap_ns[spinning]
-    gap_ns[spinning] = 0
-    if gap_ns[polls].sum() > NOTABLE_SHARE * gap_ns.sum():
-        calls.notices.append(
-            f"{gap_ns[polls].sum() / gap_ns.sum():.0%} of the compute lay between tests or probes "
-            "that found nothing. If the program only waited there, the prediction is too long."
-        )
-    # Items take no time of their own, so they end with their call.
-    exit_ns = np.cumsum(gap_ns + inside_ns)
-    enter_ns = exit_ns - inside_ns
-    enter_ns[calls.records["flags"] & kinds.SAME_CALL > 0] = 0
-    calls.records["exit_ns"] = exit_ns
-    calls.records["enter_ns"] = np.maximum.accumulate(enter_ns)
 
 
 def _number_communicators(raw: Raw, roles: Roles, calls: Calls) -> None:
     """Ranks that make a communicator of the same members for the nth time make the same one."""
     records = calls.records
-    is_item = records["flags"] & kinds.SAME_CALL > 0
-    creates = (roles == Role.CREATE) | (roles == Role.INIT)
-    made = np.flatnonzero(creates[1:] & is_item[1:] & ~is_item[:-1]) + 1
+    parts = np.flatnonzero((roles == Role.CREATE) | (roles == Role.INIT))
+    items = parts[records["flags"][parts] & kinds.SAME_CALL > 0]
+    made = items[np.diff(items, prepend=-1) > 1]
     seen: Counter[tuple[int, int]] = Counter()
     identities: dict[tuple[int, int], int] = {}
     numbers = []
@@ -179,14 +216,12 @@ def _number_communicators(raw: Raw, roles: Roles, calls: Calls) -> None:
         seen[rank, members] += 1
         number = identities.setdefault((members, seen[rank, members]), len(identities))
         listed = raw["peer"][index + 1 : index + 1 + size]
-        if size and is_item[index + 1] and number != WORLD and listed.min() >= 0:
+        lists = size and records["flags"][index + 1] & kinds.SAME_CALL
+        if lists and number != WORLD and listed.min() >= 0:
             calls.communicators[number] = listed.copy()
         numbers.append(number)
     # What is left has no members: an intercommunicator, or one with spawned processes.
-    kind = records["kind"]
-    communicates = (kind >= kinds.SEND) & (kind <= kinds.COLLECTIVE)
-    world = np.repeat(raw["comm"][calls.rank_start[:-1] + 1], np.diff(calls.rank_start))
-    uses = np.flatnonzero((communicates | (roles == Role.MATCH)) & (raw["comm"] != world))
+    uses = np.flatnonzero(records["comm"] == UNKNOWN)
     found = latest(calls.rank_start, made, raw["comm"][made], uses, raw["comm"][uses])
     records["comm"][uses] = np.array([*numbers, len(identities)])[found]
     # These go on from the record before, and are not to be counted as calls.
@@ -197,7 +232,7 @@ def _number_communicators(raw: Raw, roles: Roles, calls: Calls) -> None:
 def _follow_matched_probes(raw: Raw, roles: Roles, calls: Calls) -> None:
     """A matched receive names only the message, which its probe describes."""
     records = calls.records
-    receives = np.flatnonzero((roles == Role.RECEIVE_MATCHED) & (records["kind"] == kinds.RECEIVE))
+    receives = np.flatnonzero(roles == Role.RECEIVE_MATCHED)[::2]  # each has one item
     probes = np.flatnonzero(roles == Role.MATCH)
     found = latest(
         calls.rank_start, probes, raw["request"][probes], receives, raw["request"][receives + 1]
@@ -207,10 +242,11 @@ def _follow_matched_probes(raw: Raw, roles: Roles, calls: Calls) -> None:
         records[name][receives] = records[name][probes[found]]
 
 
-def _list_sends(raw: Raw, calls: Calls) -> None:
+def _list_sends(raw: Raw, roles: Roles, calls: Calls) -> None:
     """Spread the items of each varied all-to-all over a list with an entry for every member."""
     records = calls.records
-    heads = np.flatnonzero(records["variant"] == Collective.ALLTOALLV)
+    parts = np.flatnonzero(roles == Role.COLLECTIVE)
+    heads = parts[records["variant"][parts] == Collective.ALLTOALLV]
     if not len(heads):
         return
     sizes = {WORLD: calls.ranks} | {comm: len(ranks) for comm, ranks in calls.communicators.items()}
@@ -218,17 +254,16 @@ def _list_sends(raw: Raw, calls: Calls) -> None:
     start = starts_of(widths + 1)
     calls.data = np.zeros(start[-1], np.int64)
     calls.data[start[:-1]], records["extra"][heads] = widths, start[:-1]
-    is_item = records["flags"] & kinds.SAME_CALL > 0
-    items = np.flatnonzero(is_item & np.isin(records["name"], np.unique(records["name"][heads])))
+    items = parts[records["flags"][parts] & kinds.SAME_CALL > 0]
     call = np.searchsorted(heads, items) - 1
     known = raw["peer"][items] < widths[call]
     calls.data[(start[call] + 1 + raw["peer"][items])[known]] = raw["bytes"][items[known]]
 
 
-def _confirm_cancellations(raw: Raw, calls: Calls) -> None:
+def _confirm_cancellations(raw: Raw, roles: Roles, calls: Calls) -> None:
     """Believe a status that says "cancelled" only after a cancel: MPI may leave it unset."""
     records = calls.records
-    cancels = np.flatnonzero(records["kind"] == kinds.CANCEL)
+    cancels = np.flatnonzero(roles == Role.CANCEL)
     if not len(cancels):
         return
     waits = np.flatnonzero(records["kind"] == kinds.WAIT)
@@ -242,11 +277,10 @@ def _confirm_cancellations(raw: Raw, calls: Calls) -> None:
 def _adjust_waits(raw: Raw, roles: Roles, calls: Calls) -> None:
     """A wait for file I/O is no communication, and one for MPI_Isendrecv takes two operations."""
     records = calls.records
-    is_wait = records["kind"] == kinds.WAIT
-    posted = (raw["request"] != 0) & ~is_wait
-    if not (posted & ((roles == Role.EXCHANGE) | (roles == Role.FILE))).any():
+    if not raw["request"][(roles == Role.EXCHANGE) | (roles == Role.FILE)].any():
         return
-    posts, waits = np.flatnonzero(posted), np.flatnonzero(is_wait)
+    is_wait = records["kind"] == kinds.WAIT
+    posts, waits = np.flatnonzero((raw["request"] != 0) & ~is_wait), np.flatnonzero(is_wait)
     found = latest(calls.rank_start, posts, raw["request"][posts], waits, raw["request"][waits])
     awaited = np.append(roles[posts], Role.NOTHING)[found]
     records["kind"][waits[awaited == Role.FILE]] = kinds.UNMODELLED
