@@ -66,15 +66,16 @@ def runtime_s(scenario: Scenario) -> float:
     return api.run(scenario, workers=1).runtime_s
 
 
-def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return work(*arguments), time.perf_counter() - began
+def clocked(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """What the work gives, and its processor time."""
+    began = time.process_time()
+    return work(*arguments), time.process_time() - began
 
 
 def tianhe(arguments: argparse.Namespace) -> None:
     """The gain over block on the allocations of a busy queue."""
     print(table_head("App", "qtms: mean", "worst", "best", "auto: mean", "worst", "best"))
-    for app in arguments.apps or ("halo", "ljs", "fft", "stencil", "unstructured"):
+    for app in arguments.apps or ("halo", "ljs", "fft", "stencil"):
         workload, params = APPS[app]
         gains: dict[str, list[float]] = {"qtms": [], "auto": []}
         for seed in range(arguments.seed, arguments.seed + 10):
@@ -98,7 +99,7 @@ def scotch(arguments: argparse.Namespace) -> None:
     )
     ratios = []
     for network, allocation, app in product(
-        MACHINES, ("compact", "shared", "random"), arguments.apps or APPS
+        MACHINES, ("compact", "shared"), arguments.apps or APPS
     ):
         (machine, ranks, keys), (workload, params) = MACHINES[network], APPS[app]
         overrides = {f"network.{key}": value for key, value in keys.items()}
@@ -134,19 +135,19 @@ def growth(_: argparse.Namespace) -> None:
     last_s = None
     for ranks in (512, 1024, 2048, 4096, 8192, 16384):
         blocked = api.prepare("bluegene-l", "ljs", ranks=ranks, allocation="random")
-        wall_s = timed(place, blocked, "random", "qtms", runtime_s)[1]
+        time_s = clocked(place, blocked, "random", "qtms", runtime_s)[1]
         print(
-            table_row([ranks, f"{wall_s:.3f}", f"{np.log2(wall_s / last_s):.2f}" if last_s else ""])
+            table_row([ranks, f"{time_s:.3f}", f"{np.log2(time_s / last_s):.2f}" if last_s else ""])
         )
-        last_s = wall_s
+        last_s = time_s
 
 
 def large(_: argparse.Namespace) -> None:
     """The time of auto on 65,536 ranks, beside that of simulating the same 20 LJS steps."""
     api.prepare("bluegene-l", "ljs", ranks=64, mapping="auto")  # load the kernels
     blocked = api.prepare("bluegene-l", "ljs", ranks=65536, params={"steps": 20})
-    simulating_s = timed(runtime_s, blocked)[1]
-    mapping_s = timed(place, blocked, "compact", "auto", runtime_s)[1]
+    simulating_s = clocked(runtime_s, blocked)[1]
+    mapping_s = clocked(place, blocked, "compact", "auto", runtime_s)[1]
     print(table_head("Simulating, s", "auto, s", "Ratio"))
     print(
         table_row(f"{value:.2f}" for value in (simulating_s, mapping_s, mapping_s / simulating_s))

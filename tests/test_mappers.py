@@ -225,3 +225,18 @@ def test_launchers_accept_the_files(cli, torus, tmp_path, launcher, command, fla
         timeout=60,
     )
     assert started.split() == [b"up", b"up"]
+
+
+@pytest.mark.parametrize("rule", ["qtms", "auto"])
+def test_a_graph_network_has_its_own_host_names(tmp_path, rule):
+    (tmp_path / "wires.txt").write_text("ant top\ncow top\nbee low\ndog low\ntop low\n")
+    (tmp_path / "machine.yaml").write_text(
+        "network: {topology: graph, file: wires.txt, link: {bandwidth: 1 GB/s, latency: 1 us}}"
+    )
+
+    def pairs(job):
+        job.exchange(job.rank ^ 1, 1000)
+
+    choices = {"ranks": 4, "allocation": "ant,bee,cow,dog", "mapping": rule}
+    advice = pdes.map_ranks(tmp_path / "machine.yaml", pairs, **choices)
+    assert {*advice.host_of_rank[:2]} in ({"ant", "cow"}, {"bee", "dog"})
