@@ -182,15 +182,18 @@ def time_reading(small: str, path: str) -> None:
 
     check_program(read_trace(small))
     start = time.perf_counter()
-    check_program(read_trace(path))
-    print(time.perf_counter() - start)
+    program = read_trace(path)
+    read_s = time.perf_counter() - start
+    check_program(program)
+    print(time.perf_counter() - start, read_s)
 
 
-def run(write_small: Callable[[Path], Path], write: Callable[[Path], Path]) -> tuple[float, float]:
+def run(write_small: Callable[[Path], Path], write: Callable[[Path], Path]) -> list[float]:
+    """Seconds with the check that a run adds, seconds without it, and peak MiB: the best of 3."""
     with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
         command = [sys.executable, __file__, "--read", write_small(Path(small)), write(Path(large))]
-        best = min((measure(command) for _ in range(2)), key=lambda process: float(process.output))
-    return float(best.output), best.peak_mib
+        runs = (measure(command) for _ in range(3))
+        return min([*map(float, one.output.split()), one.peak_mib] for one in runs)
 
 
 def main() -> None:
@@ -201,21 +204,18 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.read:
         return time_reading(*arguments.read)
-    print(
-        table_head(
-            "Format", "Records or lines", "Seconds", "Million a second", "Target", "Peak MiB"
-        )
-    )
+    rates = "Million a second", "With the check", "Target"
+    print(table_head("Format", "Records or lines", *rates, "Peak MiB"))
     for name in (name for name in arguments.cases if name != "halo"):
         per_step, write, target = FORMATS[name]
         for millions in arguments.millions:
             steps = round(millions * 1e6 / RANKS / per_step)
-            seconds, peak = run(partial(write, 1), partial(write, steps))
+            checked_s, read_s, peak = run(partial(write, 1), partial(write, steps))
             count = steps * per_step * RANKS
-            cells = name, f"{count:,}", f"{seconds:.2f}", f"{count / seconds / 1e6:.1f}", target
-            print(table_row([*cells, f"{peak:.0f}"]), flush=True)
+            speeds = (f"{count / seconds / 1e6:.1f}" for seconds in (read_s, checked_s))
+            print(table_row([name, f"{count:,}", *speeds, target, f"{peak:.0f}"]), flush=True)
     if "halo" in arguments.cases:
-        seconds, _ = run(partial(write_simgrid, halo(2)), partial(write_simgrid, halo(16)))
+        seconds, *_ = run(partial(write_simgrid, halo(2)), partial(write_simgrid, halo(16)))
         print(f"\nH(4,096) from 4,096 SimGrid files: {seconds:.2f} s (target {HALO_TARGET_S} s)")
 
 

@@ -150,7 +150,7 @@ def test_mistakes_in_text_are_named(tmp_path, text, message):
 def test_simgrid_sizes_types_and_undefined_peers(tmp_path):
     path = write_text(
         tmp_path,
-        "0 init 1; 0 send 1 3 100; 0 send -333 3 100; 0 sendRecv 5 1 5 -333 1 1; "
+        "0 init 1; 0 Ssend 1 3 100; 0 send -333 3 100; 0 sendRecv 5 1 5 -333 1 1; "
         "1 recv -333 -444 100; 1 recv 0 0 5",
     )
     assert rows_of(path, ops.SEND, "peer", "size") == [(1, 800), (ops.NOBODY, 0), (1, 20)]
@@ -234,7 +234,7 @@ def test_dumpi_persistent_cancelled_and_wildcard_requests(tmp_path, text):
     path = write_dumpi(tmp_path, [rank], text)
     assert rows_of(path, ops.SEND, "size", "flags") == [(8, ops.SYNCHRONOUS)] * 2
     assert rows_of(path, ops.RECEIVE, "peer", "tag") == [(0, 1), (0, 1), (0, 6)]
-    assert summarise(path)["skipped"] == []
+    assert summarise(path)["skipped"] == {}
 
 
 @both_forms

@@ -2,7 +2,7 @@
 
 import os
 import re
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections import defaultdict
 from dataclasses import dataclass
 from os import PathLike
@@ -82,8 +82,10 @@ def find_format(path: str | PathLike[str]) -> tuple[Format, list[str]]:
     found = _search(path) if os.path.isdir(path) else _best([[path]])
     if found is None:
         cause = "the folder holds no trace" if os.path.isdir(path) else "it is not a trace"
-        if os.path.isfile(path) and b"\0" in _head(path)[:4] and len(_head(path)) % 2 == 0:
-            cause = "if this is text, save it as UTF-8; as it is, it is not a trace"
+        if os.path.isfile(path) and not _head(path).strip():
+            cause = "the file is empty, so it is not a trace"
+        elif _head(path).startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+            cause = "save it as UTF-8; as UTF-16 it is not a trace"
         raise InputError(f"{path}: {cause} in any known format ({', '.join(FORMATS)})")
     if len(found[1]) > 1 and not found[0].one_file_a_rank:
         raise several_traces(found[1])

@@ -13,6 +13,7 @@ from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.assembly import Part, assemble
 from pdes.workload.traces.calls import MAX_BYTES, Calls, Source, spread
 from pdes.workload.traces.lowering import lower
+from pdes.workload.traces.names import mode_of_send
 from pdes.workload.traces.tokens import Lines, read_bytes, tokenise
 from pdes.workload.traces.trace import Trace
 
@@ -33,7 +34,8 @@ DOUBLE, BYTE = 0, 6
 UNDEFINED_PEER, ANY_TAG = -333, -444
 MAX_FLOPS, MAX_SECONDS = 4e18, 4e6
 
-MESSAGES = ("send", "isend", "recv", "irecv")
+POSTS = ("isend", "issend", "ibsend", "irecv")
+MESSAGES = ("send", "ssend", "bsend", "recv", *POSTS)
 OLD_SPELLINGS = {"Isend", "Irecv", "waitAll", "allReduce", "allToAll", "allToAllV", "allGather"}
 # SimGrid writes these without the arguments that a replay needs, and does not replay them itself.
 UNREPLAYABLE = (
@@ -199,7 +201,7 @@ class Reader:
     def request(self, batch: Batch, source: Any, target: Any, tag: Any) -> Integers:
         """A wait names its request by its ends and tag. In the old syntax it takes the newest."""
         if self.is_old:
-            step = [{"isend": 1, "irecv": 1, "wait": -1}.get(name, 0) for name in ACTIONS]
+            step = [(name in POSTS) - (name == "wait") for name in ACTIONS]
             depth = np.cumsum(np.array(step)[self.action]) + len(self.action)
             return depth[batch.line] + (batch.name == "wait")
         inward = target == batch.rank
@@ -220,7 +222,8 @@ class Reader:
             batch.arguments.numbers(count_at, "the count", -MAX_BYTES, MAX_BYTES)
         else:
             fields["size"] = self.size(batch, count_at, count_at + 1)
-        if batch.name.startswith("i"):
+            fields["flags"] = mode_of_send(f"MPI_{batch.name}")
+        if batch.name in POSTS:
             ends = (peer, batch.rank) if receives else (batch.rank, peer)
             fields["request"] = self.request(batch, *ends, tag)
         return [fields]
@@ -262,6 +265,11 @@ class Reader:
         return [{"kind": kinds.COMPUTE, "size": np.rint(seconds * PS_PER_SECOND)}]
 
     def nothing(self, batch: Batch) -> list[Fields]:
+        if batch.name == "test":
+            self.notices.append(
+                f"The trace does not say which of its {len(batch.line):,} tests succeeded, so none "
+                "of them waits. A request with no wait of its own ends at a waitall, or at the end."
+            )
         if batch.name == "comm_split":
             self.notices.append(
                 "The trace splits a communicator, but its format does not say which one a "

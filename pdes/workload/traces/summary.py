@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,10 @@ def summarise_trace(trace: Trace, format: str) -> dict[str, Any]:
         },
         "collectives": dict(tally.collectives().most_common()),
         "communicators": len(program.comm_start) - 1,
-        "skipped": [{**asdict(call), "share": origin.share([call])} for call in origin.skipped],
+        "skipped": {
+            call.name: {"calls": call.count, "percent": round(100 * origin.share([call]), 3)}
+            for call in origin.skipped
+        },
         "notices": describe(origin) + program.notices,
     }
 

@@ -27,6 +27,7 @@ LARGEST_INT32 = 2**31 - 1
 
 LETTER, DIGIT, POINT, SIGN, BLANK, NEWLINE, COMMENT, SYMBOL = range(8)
 LINE_FEED, RETURN, ZERO, MINUS, SMALL_E = b"\n\r0-e"
+NO_BREAK_SPACE = "\u00a0".encode()  # as text copied from a web page has
 TABLE_FULL = -1
 
 
@@ -144,7 +145,10 @@ def tokenise(
     plain = {DIGIT: b"0123456789", POINT: b".", SIGN: b"+-", NEWLINE: b"\r\n", COMMENT: comment}
     for kind, members in {**plain, BLANK: b" \t\v\f" + blanks, SYMBOL: symbols}.items():
         classes[list(members)] = kind
-    text = np.frombuffer(b"\n".join([*texts, b"\n"]), np.uint8)
+    joined = b"\n".join([*texts, b"\n"])
+    text = np.frombuffer(
+        joined if joined.isascii() else joined.replace(NO_BREAK_SPACE, b"  "), "u1"
+    )
     file_start = starts_of([len(part) + 1 for part in texts])
     # Room for the worst case: pages that stay untouched cost no memory.
     most_lines = np.count_nonzero(text <= RETURN) + 1
