@@ -159,12 +159,12 @@ def _fill(
             head = head if is_item else index
             roles[index] = role = role_of_call[raw[head]["call"]]
             if not is_item:
-                gap_ns = np.int64(gaps_ns[index])
+                gap_ns = int(gaps_ns[index])
                 spinning = role == POLLS and gap_ns < SPIN_NS * given["bytes"]
                 enter_ns = exit_ns if spinning else exit_ns + gap_ns
                 compute_ns += enter_ns - exit_ns
                 polling_ns += enter_ns - exit_ns if role == POLLS else 0
-                exit_ns += gap_ns + np.int64(insides_ns[index])
+                exit_ns += gap_ns + int(insides_ns[index])
             elif role == EXCHANGE:
                 given["comm"], given["request"] = raw[head]["comm"], raw[head]["request"]
             records[index] = templates[2 * raw[head]["call"] + is_item]
