@@ -56,8 +56,7 @@ def test_weak_scaling_gets_a_flat_ideal_line():
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("Ranks", "Predicted runtime (s)")
     assert [label.get_text() for label in axes.get_xticklabels()] == ["512", "4,096", "32,768"]
     assert heights(axes) == [[1.015625, 1.125, 2], [1.015625] * 2]
-    assert axes.texts[0].get_text() == "50.8% efficiency"
-    assert legend(axes) == ["predicted", "ideal"]
+    assert legend(axes) == ["predicted (50.8% efficient at 32,768)", "ideal"]
 
 
 def test_strong_scaling_gets_a_falling_ideal_line_on_log_axes():
@@ -65,6 +64,13 @@ def test_strong_scaling_gets_a_falling_ideal_line_on_log_axes():
     assert axes.get_title().startswith("Strong scaling")
     assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")
     assert heights(axes)[1] == pytest.approx([1.25, 1.25 / 8, 1.25 / 64])
+
+
+def test_a_fixed_problem_whose_compute_does_not_shrink_is_still_strong_scaling():
+    table = table_of(lambda ranks: (1 + ranks / 32768, 1.0), ranks=RANKS)
+    for work, kind in ((1e9, "Strong"), (1e9 * table.ranks, "Weak")):
+        figure = pdes.plot(table.assign(merit=work / table.runtime_s))
+        assert figure.axes[0].get_title().startswith(kind)
 
 
 def test_weak_and_strong_cases_get_a_panel_each():

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from pdes.errors import InputError
 from pdes.study.canvas import Canvas, in_one_unit, log_marks, panels
@@ -22,6 +22,9 @@ from pdes.study.style import COLOURS, DASHES, FAINT, GREY, MARKERS
 MAX_SERIES = 28
 MAX_TICKS = 10
 MAX_LEGEND_INSIDE = 4
+# More lines than this share one ideal line, since they would all be parallel.
+MAX_IDEAL_SLOPES = 3
+PREDICTED = "predicted"
 # Values that span more than this factor get a logarithmic axis.
 LINEAR_SPAN = 7
 IDEAL: dict[str, Any] = {"linestyle": (0, (1, 2)), "linewidth": 1.2, "zorder": 1.5}
@@ -78,9 +81,15 @@ def efficiency_figure(data: Data, request: Request) -> Canvas:
         axes = panel.axes
         panel.extras["ideal"] = axes.axhline(1, color=GREY, **IDEAL)
         _x_axis(panel, x)
-        axes.set(ylabel="Parallel efficiency", ylim=(0, max(axes.dataLim.y1, 1) * 1.06))
+        axes.set_ylabel("Parallel efficiency")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axes.grid(True)
+    # One scale for all panels, which leaves out the bottom only if every line stays near the top.
+    low, high = np.array([panel.axes.dataLim.intervaly for panel in drawn]).T
+    bottom = low.min() - 0.05 if low.min() > 0.75 else 0
+    for panel in drawn:
+        panel.axes.set_ylim(bottom, high.max() + 0.06 * (high.max() - bottom))
     _add_legends(drawn)
     return figure
 
@@ -129,7 +138,7 @@ def _lay_out(data: Data, x: str, scaling: str | None) -> tuple[Canvas, list[Pane
     for series in _series(data, [name for name in data.axes if name not in same_as_x], x, scaling):
         workload = series.rows.iloc[0].get("workload")
         parts.setdefault((series.scaling, workload), []).append(series)
-    figure, grid = panels(len(parts), 5.0 if len(parts) == 1 else 4.4, 3.5)
+    figure, grid = panels(len(parts), 5.0, 3.5)
     drawn = [Panel(data, axes, members) for axes, members in zip(grid, parts.values(), strict=True)]
     if len(drawn) > 1:
         figure.suptitle(data.subject())
@@ -182,7 +191,7 @@ class Panel:
 
     def draw(self, series: Series, spread: pd.DataFrame) -> None:
         (line,) = self.axes.plot(spread["mean"], **self.look(series))
-        self.lines[self.data.describe(self.own_key(series)) or "predicted"] = line
+        self.lines[self.data.describe(self.own_key(series)) or PREDICTED] = line
         if (spread["min"] != spread["max"]).any():
             band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
             self.axes.fill_between(spread.index, spread["min"], spread["max"], **band)
@@ -195,14 +204,16 @@ class Panel:
         colour = GREY if is_alone else self.look(series)["color"]
         if series.scaling == "weak":  # from edge to edge, or a perfect result would hide it
             self.axes.axhline(ideal.iloc[0], color=colour, **IDEAL)
-        else:
+        elif len(self.members) <= MAX_IDEAL_SLOPES:
             self.axes.plot(ideal, color=colour, **IDEAL)
+        elif series is max(self.members, key=lambda member: member.rows["runtime_s"].max()):
+            self.axes.plot(ideal, color=GREY, **IDEAL)
         self.extras["ideal"] = Line2D([], [], color=GREY, **IDEAL)
         if is_alone and len(runtime) > 1:
-            text = f"{ideal.iloc[-1] / runtime.iloc[-1]:.1%} efficiency"
-            end = runtime.index[-1], runtime.iloc[-1]
-            lift = 7 if series.scaling == "weak" else -13
-            self.axes.annotate(text, end, (6, lift), textcoords="offset points", ha="right")
+            share, size = ideal.iloc[-1] / runtime.iloc[-1], runtime.index[-1]
+            self.lines = {
+                f"predicted ({share:.1%} efficient at {size:,.0f})": self.lines[PREDICTED]
+            }
 
     def draw_measured(self, series: Series, values: pd.Series) -> None:
         look = self.look(series) | HOLLOW

@@ -72,6 +72,8 @@ class Data:
         if pd.api.types.is_numeric_dtype(self.rows[name]):
             if name.endswith("_s"):
                 return Scale(float, format_time)
+            if name == "merit" and self.fixed("merit_unit") == "flop/s":
+                return Scale(float, units.format_flops)
             if name == "size" or name.endswith("bytes"):
                 return Scale(units.SIZE.parse, units.format_bytes)
             return Scale(float, format_number)
@@ -130,7 +132,7 @@ class Data:
 
     def axis_label(self, name: str) -> str:
         if name == "merit" and "merit_unit" in self.rows:
-            return _capitalised(" or ".join(self.rows["merit_unit"].unique()))
+            return "Predicted " + " or ".join(map(str, self.rows["merit_unit"].unique()))
         return WORDS.get(name) or _capitalised(self.noun(name))
 
     def fixed(self, name: str) -> Any:
@@ -191,7 +193,15 @@ def scaling_of(rows: pd.DataFrame, size: str) -> str | None:
         return None
     exponents = compute.map(math.log).diff() / compute.index.to_series().map(math.log).diff()
     # Fixed costs flatten a strong series at the end, but nothing steepens a weak one.
-    return "weak" if exponents.min() > WEAK_EXPONENT else "strong"
+    if exponents.min() <= WEAK_EXPONENT:
+        return "strong"
+    # They can flatten all of it. Then the figure of merit shows that the total work is the same.
+    work = rows["merit"] * rows["runtime_s"] if "merit" in rows else pd.Series()
+    return "strong" if _is_level(work) and not _is_level(compute) else "weak"
+
+
+def _is_level(values: pd.Series) -> bool:
+    return bool(values.max() < 1.05 * values.min())
 
 
 def parameters_of(rows: pd.DataFrame) -> dict[str, Any]:

@@ -20,6 +20,7 @@ CAUSE_LABELS = {
     "idle_s": "finished early",
 }
 CAUSE_COLOURS = dict(zip(CAUSE_LABELS, (BLUE, SKY, YELLOW, GREEN, VERMILION, FAINT), strict=True))
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def format_time(seconds: float) -> str:
@@ -28,5 +29,6 @@ def format_time(seconds: float) -> str:
 
 def format_number(value: float) -> str:
     if abs(value) >= 1e9 or 0 < abs(value) < 1e-3:
-        return f"{value:.3g}"
+        digits, exponent = f"{value:.2e}".split("e")
+        return f"{float(digits):g}×10{str(int(exponent)).translate(SUPERSCRIPTS)}"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
