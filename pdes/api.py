@@ -84,7 +84,7 @@ def prepare(
         "fidelity", fidelity or _usual_fidelity(loaded, machine, topology), FIDELITIES
     )
     options = {"fidelity": fidelity, "ranks_per_node": per_node, "plugins": list(plugin_files)}
-    options |= {"allocation": _as_given(allocation), "mapping": _as_given(mapping)}
+    options |= {"allocation": as_given(allocation), "mapping": as_given(mapping)}
     scenario = Scenario(
         machine=machine,
         topology=topology,
@@ -104,7 +104,7 @@ def prepare(
         return scenario
     from pdes.placement import place
 
-    return place(scenario, allocation, mapping, _runtime_s)
+    return place(scenario, allocation, mapping, trial_runtime_s)
 
 
 def run(
@@ -138,7 +138,7 @@ def compile_kernels() -> None:
     compiling.compile_kernels()
 
 
-def _runtime_s(scenario: Scenario) -> float:
+def trial_runtime_s(scenario: Scenario) -> float:
     return run(replace(scenario, timeline=False), workers=1).runtime_s
 
 
@@ -213,5 +213,5 @@ def _one_of(name: str, value: str, allowed: tuple[str, ...]) -> str:
     return value.lower()
 
 
-def _as_given(rule: Any) -> Any:
+def as_given(rule: Any) -> Any:
     return str(rule) if isinstance(rule, str | os.PathLike) else np.asarray(rule).tolist()

@@ -4,7 +4,6 @@ With NUMBA_DISABLE_JIT=1 every kernel runs as plain Python, for debugging and co
 """
 
 import hashlib
-import os
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -18,6 +17,7 @@ from numba.core.ccallback import CFunc
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
+from pdes.cache import cache_root
 from pdes.linking import FragmentCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -98,11 +98,6 @@ def keep_on_disk(compiled: Any, function: Callable[..., Any], allocates: bool = 
     if COMPILED:
         compiled._cache = _Cache(function, allocates)
     return compiled
-
-
-def cache_root() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("PDES_CACHE_DIR") or Path(base) / "pdes")
 
 
 @cache

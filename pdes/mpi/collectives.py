@@ -47,7 +47,7 @@ def run_collective(sim: Ranks, lane: Any, row: Any) -> bool:
         return False
     lane.waits_for = lane.own_request
     if lane.stage < OUTWARDS:
-        _begin_stage(sim, lane, row, lane.stage + 1)
+        begin_stage(sim, lane, row, lane.stage + 1)
         return False
     lane.stage = NOT_BEGUN
     return True
@@ -109,7 +109,7 @@ def _describe_sizes(sim: Ranks, lane: Any, row: Any) -> None:
 
 
 @kernel
-def _choose(sim: Ranks, kind: int, group: Any, flags: int, inside_node: bool) -> int:
+def choose(sim: Ranks, kind: int, group: Any, flags: int, inside_node: bool) -> int:
     index, size_bytes, ranks = int(sim.first_choice[kind]), sim.call.size_bytes, group.size
     while True:
         choice = sim.choices[index]
@@ -144,14 +144,14 @@ def _enter(sim: Ranks, lane: Any, row: Any, comm: int) -> None:
     lane.number = calls.count
     calls.count += 1
     calls.signature = mix(mix(calls.signature, (lane.root << 8) + row.kind), sim.call.size_bytes)
-    lane.stage, lane.choice = FLAT, _choose(sim, row.kind, group, row.flags, False)
+    lane.stage, lane.choice = FLAT, choose(sim, row.kind, group, row.flags, False)
     spend(sim, lane, OVERHEAD, _entry_ps(sim, sim.choices[lane.choice], row, group.size))
     if sim.choices[lane.choice].two_level and group.leaders != NONE:
-        _begin_stage(sim, lane, row, INWARDS)
+        begin_stage(sim, lane, row, INWARDS)
 
 
 @kernel
-def _begin_stage(sim: Ranks, lane: Any, row: Any, stage: int) -> None:
+def begin_stage(sim: Ranks, lane: Any, row: Any, stage: int) -> None:
     comm = lane.context >> 1
     group = sim.comms[comm]
     me = sim.members[group.start + _position_in(sim, comm, lane.rank)]
@@ -163,12 +163,12 @@ def _begin_stage(sim: Ranks, lane: Any, row: Any, stage: int) -> None:
     _describe_sizes(sim, lane, row)
     if stage == LEADERS and lane.position == leader:
         lane.group, lane.position, lane.root = group.leaders, me.node_position, root.node_position
-        lane.choice = _choose(sim, row.kind, group, row.flags, False)
+        lane.choice = choose(sim, row.kind, group, row.flags, False)
         if not _suits(sim.choices[lane.choice], sim.comms[group.leaders].size):
-            lane.choice = _choose(sim, row.kind, sim.comms[group.leaders], row.flags, False)
+            lane.choice = choose(sim, row.kind, sim.comms[group.leaders], row.flags, False)
     elif stage != LEADERS and row.kind != (BCAST if stage == INWARDS else REDUCE):
         kind = REDUCE if stage == INWARDS else BCAST
-        lane.choice = _choose(sim, kind, sim.comms[me.node_comm], row.flags, True)
+        lane.choice = choose(sim, kind, sim.comms[me.node_comm], row.flags, True)
 
 
 @inline
@@ -199,11 +199,11 @@ def _take_step(sim: Ranks, lane: Any, row: Any) -> bool:
     if call.wait:
         lane.waits_for = lane.own_request
     if call.receive_from >= 0:
-        peer, tag = _world_rank(sim, lane, row, call.receive_from), _tag(lane, call.receive_tag)
+        peer, tag = world_rank(sim, lane, row, call.receive_from), _tag(lane, call.receive_tag)
         receive(sim, lane, peer, tag, lane.own_request, flags)
     if call.send_to >= 0:
         lane.send_tag, lane.send_request = _tag(lane, call.send_tag), lane.own_request
-        prepare_send(sim, lane, _world_rank(sim, lane, row, call.send_to), call.send_bytes, flags)
+        prepare_send(sim, lane, world_rank(sim, lane, row, call.send_to), call.send_bytes, flags)
     return True
 
 
@@ -213,7 +213,7 @@ def _tag(lane: Any, tag: int) -> int:
 
 
 @inline
-def _world_rank(sim: Ranks, lane: Any, row: Any, position: int) -> int:
+def world_rank(sim: Ranks, lane: Any, row: Any, position: int) -> int:
     if sim.call.world_peers:
         return position
     if lane.stage == LEADERS and position == lane.root:

@@ -146,8 +146,8 @@ def _place_all(
 
 def _place(scenario: Scenario, job: Mapping[str, Any], free: Any) -> Scenario:
     allocation = allocate(scenario, job["allocation"], free)
-    scenario = map_onto(scenario, allocation, job["mapping"], api._runtime_s)
-    given = {key: api._as_given(job[key]) for key in ("allocation", "mapping")}
+    scenario = map_onto(scenario, allocation, job["mapping"], api.trial_runtime_s)
+    given = {key: api.as_given(job[key]) for key in ("allocation", "mapping")}
     return replace(scenario, options=scenario.options | given)
 
 

@@ -185,12 +185,12 @@ def _tally_collective(tally: Tally, lane: Any, row: Any, times: float) -> None:
         return
     collectives.describe_call(tally, lane, row, comm)
     lane.stage = FLAT
-    lane.choice = collectives._choose(tally, row.kind, tally.comms[comm], row.flags, False)
+    lane.choice = collectives.choose(tally, row.kind, tally.comms[comm], row.flags, False)
     if not tally.choices[lane.choice].two_level or tally.comms[comm].leaders == NONE:
         _tally_stage(tally, lane, row, times)
         return
     for stage in range(INWARDS, OUTWARDS + 1):
-        collectives._begin_stage(tally, lane, row, stage)
+        collectives.begin_stage(tally, lane, row, stage)
         _tally_stage(tally, lane, row, times)
 
 
@@ -203,7 +203,7 @@ def _tally_stage(tally: Tally, lane: Any, row: Any, times: float) -> None:
     while call_hook(tally.choices[lane.choice].algorithm, (call, step)):
         # A plug-in's peer may be out of range, which a simulation reports.
         if 0 <= call.send_to < (len(tally.ranks) if call.world_peers else call.ranks):
-            peer = collectives._world_rank(tally, lane, row, call.send_to)
+            peer = collectives.world_rank(tally, lane, row, call.send_to)
             _add(tally, peer, call.send_bytes, times)
         step, tally.step_count = max(call.skip_to, step + 1), tally.step_count + 1
         begin_step(call, step)
