@@ -28,6 +28,8 @@ SETTINGS: dict[Any, Any] = {
     "grid.color": "#E8E8E8",
     "legend.frameon": False,
     "lines.markersize": 4.5,
+    "figure.constrained_layout.w_pad": 0.1,
+    "figure.constrained_layout.h_pad": 0.07,
     "savefig.dpi": 200,
     # A name with dollar signs in it is not a formula.
     "text.parse_math": False,
