@@ -5,6 +5,7 @@ A subcommand is the module of its name in this package, with `add_arguments(pars
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -55,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = [*(sys.argv[1:] if argv is None else argv)] or ["--help"]
     if argv is None:
         spare_the_collector()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = build_parser(words[0]).parse_args(words)
         status = arguments.main(arguments)

@@ -59,6 +59,7 @@ def read_yaml(path: Path) -> Document:
 def parse_yaml(text: str, origin: str, numbered: bool = True) -> Document:
     """`origin` names the text in messages, with a line number if it is `numbered`."""
     reader = _Reader(origin, numbered)
+    text = text.replace("\u00a0", " ")  # as in text pasted from a web page
     try:
         reader.check_depth(text)
         root = yaml.compose(text, Loader)
