@@ -6,7 +6,7 @@
 #      BlueMatterDocs/parallel/bluematter/benchmark_20060221/rhod_table.tex
 #  [5] http://www.sdsc.edu/us/resources/bluegene/technical_summary.html
 description: IBM Blue Gene/L, 65,536 nodes in a 3-D torus, with tree and barrier networks
-validation: Not validated. The MPI costs are estimates.
+validation: Validated. The median error is 8% for a 3-D FFT (512 to 4,096 nodes).
 node:
   ranks: 1                    # the second core only communicates [2]
   flops: 2.8 Gflop/s          # of the core that computes [1]

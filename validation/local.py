@@ -18,10 +18,11 @@ from pdes.workload.record.folder import HEADER_BYTES, RECORD
 
 PDES = [sys.executable, "-m", "pdes"]
 LAUNCH = ["/usr/bin/mpiexec", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
+COMPILE = ["/usr/bin/mpicc", "-O2"]
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MPI4PY_LIBMPI": "libmpi.so.40"}
-MELT = Path(__file__).parents[1] / "tests" / "data" / "record" / "in.melt"
+HERE = Path(__file__).parent
+MELT = HERE.parent / "tests" / "data" / "record" / "in.melt"
 HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
-EXCHANGES = Path(__file__).with_name("exchanges.c")
 PROGRAMS = {
     "LAMMPS, 32,000 atoms": ["lmp", "-in", MELT, "-var", "cells", 20, "-log", "none"],
     "HPCC": ["hpcc"],
@@ -29,47 +30,41 @@ PROGRAMS = {
 }
 
 
-def run(command: list[object], folder: Path) -> None:
+def run(command: list[object], folder: Path) -> str:
     words, environment = map(str, command), os.environ | ENVIRONMENT
-    subprocess.run([*words], cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+    return subprocess.check_output([*words], cwd=folder, env=environment, text=True)
 
 
-def measured_s(trace: Path) -> tuple[float, float]:
-    """The time from MPI_Init to MPI_Finalize, and the ranks' mean time inside MPI."""
+def trial(command: list[object], folder: Path) -> tuple[float, float, float, float]:
+    """The wall time and its prediction, then the ranks' mean time in MPI and its prediction.
+
+    The wall time is from a run without the recorder, which slows a program that polls.
+    """
+    plain = run([*LAUNCH, "-x", f"LD_PRELOAD={folder / 'stopwatch.so'}", *command], folder)
+    wall_s = max(map(float, re.findall(r"stopwatch ([\d.]+)", plain)))
+    trace = folder / "trace"
+    run([*PDES, "record", "-o", trace, "--", *LAUNCH, *command], folder)
     files = [np.fromfile(path, RECORD, offset=HEADER_BYTES) for path in trace.glob("*.calls")]
-    inside = np.array([calls["inside_ns"]["wall"][:-1].sum(dtype=float) for calls in files])
-    outside = np.array([calls["gap_ns"]["wall"].sum(dtype=float) for calls in files])
-    return (inside + outside).max() * 1e-9, inside.mean() * 1e-9
+    inside_ns = np.mean([calls["inside_ns"]["wall"][:-1].sum(dtype=float) for calls in files])
+    result = pdes.simulate(folder / "here.yaml", trace, workers=1)
+    outside_s = result.breakdown["compute_s"] + result.breakdown["idle_s"]
+    return wall_s, result.runtime_s, float(inside_ns) * 1e-9, result.runtime_s - outside_s
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m validation.local", description=__doc__)
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="default: a temporary one")
-    parser.add_argument("--repeats", type=int, default=3, help="the median run is shown")
-    arguments = parser.parse_args()
+    parser.add_argument("--repeats", type=int, default=5, help="of which the medians are shown")
+    repeats = parser.parse_args().repeats
     with tempfile.TemporaryDirectory() as temporary:
-        folder = (arguments.keep or Path(temporary)).resolve()
-        folder.mkdir(exist_ok=True)
-        one_row = re.sub(r"2( +Ps)", r"1\1", HPCC_INPUT.read_text())
-        (folder / "hpccinf.txt").write_text(one_row)
-        run(["/usr/bin/mpicc", "-O2", EXCHANGES, "-o", "exchanges"], folder)
-        run([*LAUNCH, *PDES, "calibrate", "--local", "-o", "here.yaml"], folder)
+        folder = Path(temporary)
+        (folder / "hpccinf.txt").write_text(re.sub(r"2( +Ps)", r"1\1", HPCC_INPUT.read_text()))
+        run([*COMPILE, HERE / "exchanges.c", "-o", "exchanges"], folder)
+        run([*COMPILE, HERE / "stopwatch.c", "-shared", "-fPIC", "-o", "stopwatch.so"], folder)
+        print(run([*LAUNCH, *PDES, "calibrate", "--local", "-o", "here.yaml"], folder))
         print("| Program | Wall time | Error | Time in MPI | Error |\n|---|--:|--:|--:|--:|")
-        for number, (title, command) in enumerate(PROGRAMS.items()):
-            rows = []
-            for repeat in range(arguments.repeats):
-                trace = folder / f"trace-{number}-{repeat}"
-                run([*PDES, "record", "-o", trace, "--", *LAUNCH, *command], folder)
-                result = pdes.simulate(folder / "here.yaml", trace, workers=1)
-                wall_s, inside_s = measured_s(trace)
-                ours_s = (
-                    result.runtime_s - result.breakdown["compute_s"] - result.breakdown["idle_s"]
-                )
-                rows.append(
-                    (result.runtime_s / wall_s - 1, wall_s, inside_s, ours_s / inside_s - 1)
-                )
-            error, wall_s, inside_s, inside_error = sorted(rows)[len(rows) // 2]
-            cells = f"{wall_s:.3f} s", f"{error:+.1%}", f"{inside_s:.3f} s", f"{inside_error:+.1%}"
+        for title, command in PROGRAMS.items():
+            times = np.median([trial(command, folder) for _ in range(repeats)], axis=0)
+            cells = [f"{real:.3f} s | {ours / real - 1:+.1%}" for real, ours in times.reshape(2, 2)]
             print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 

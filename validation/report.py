@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from pdes.study.canvas import our_style, panels
-from pdes.study.style import COLOURS, FAINT, GREY
+from pdes.study.style import COLOURS, FAINT, GREY, format_time
 from validation.sets import SETS
 
 ROOT = Path(__file__).parents[1]
@@ -61,7 +62,7 @@ def statement(results: pd.DataFrame, machine: str) -> str:
         for name, rows in results[~results["fitted"]].groupby("set", sort=False)
         if SETS[name].machine == machine and SETS[name].in_statement
     ]
-    return f"Validated. The median error is {', and '.join(parts)}."
+    return f"Validated. The median error is {'; '.join(parts)}."
 
 
 def _draw(axes: Axes, rows: pd.DataFrame) -> None:
@@ -75,8 +76,13 @@ def _draw(axes: Axes, rows: pd.DataFrame) -> None:
             label = f"{nodes:,} node{'s' if nodes > 1 else ''}"
             look = {"color": COLOURS[counts.index(nodes) % len(COLOURS)], "label": label}
         axes.scatter(part["measured_s"], np.clip(percent, -100, 100), 13, linewidths=0.6, **look)
-    axes.set(xscale="log", ylim=(-104, 104), xlabel="measured time (s)", ylabel="error (%)")
-    axes.legend(ncols=3, fontsize=6.5, loc="upper left", columnspacing=0.4, handletextpad=0)
+    axes.set(xscale="log", ylim=(-104, 104), xlabel="measured time", ylabel="error (%)")
+    times = rows["measured_s"]
+    axes.set_xlim(10 ** np.floor(np.log10(times.min())), 10 ** np.ceil(np.log10(times.max())))
+    axes.xaxis.set_major_locator(LogLocator(numticks=5))
+    axes.xaxis.set_major_formatter(lambda seconds, _: format_time(seconds))
+    axes.minorticks_off()
+    axes.legend(ncols=3, fontsize=6.5, loc="lower right", columnspacing=0.4, handletextpad=0)
 
 
 def draw_figure(results: pd.DataFrame, path: Path) -> None:

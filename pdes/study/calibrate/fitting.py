@@ -64,7 +64,7 @@ def _fit_messages(draft: Draft, curves: list[Curve]) -> None:
         if not is_general and not lead.is_stream:
             entry["rendezvous"] = index >= eager
         scale_s = segment.time_s(segment.first_bytes)
-        if any(curve.is_stream for curve in curves):
+        if any(c.is_stream and c.sizes[-1] >= segment.first_bytes for c in curves):
             knobs.append(Knob(entry, OVERHEADS, overhead_s, scale_s))
         else:
             entry |= dict.fromkeys(OVERHEADS, units.format_seconds(overhead_s))

@@ -13,6 +13,8 @@ from pdes.study.calibrate.benchmarks import Curve
 
 SIZES = np.array([0, *(1 << power for power in range(3, 24))])
 WINDOW = 16
+# A stream shows the overhead of small messages. Its large ones would only show a warm cache.
+STREAM_SIZES = SIZES[SIZES <= 1024]
 TRIAL_S = 0.004
 MOST_REPEATS = 2000
 
@@ -24,7 +26,7 @@ def measure_here(passes: int = 7) -> tuple[list[Curve], dict[str, Any]]:
     (host, library, seconds), (other_host, *_) = outcomes[0], outcomes[-1]
     path = "node" if host == other_host else "network"
     curves = [
-        Curve("this machine", pattern, SIZES, times, path=path, window=WINDOW)
+        Curve("this machine", pattern, TRIALS[pattern][1], times, path=path, window=WINDOW)
         for pattern, times in seconds.items()
     ]
     keys: dict[str, Any] = {"description": f"{host} with {library}"}
@@ -40,8 +42,8 @@ def _measure(passes: int, world: Any, _report: Any) -> tuple[str, str, dict[str,
     takes_part = world.rank in (0, world.size - 1)
     pair = world.Split(0 if takes_part else MPI.UNDEFINED)
     seconds = {}
-    for pattern, trial in TRIALS.items() if takes_part else ():
-        times = [[_net_time_s(pair, trial, size) for size in SIZES] for _ in range(passes)]
+    for pattern, (trial, sizes) in TRIALS.items() if takes_part else ():
+        times = [[_net_time_s(pair, trial, size) for size in sizes] for _ in range(passes)]
         seconds[pattern] = np.median(times, axis=0)
     name, version = MPI.get_vendor()
     return MPI.Get_processor_name(), f"{name} {'.'.join(map(str, version))}", seconds
@@ -97,4 +99,8 @@ def _stream(pair: Any, peer: int, outgoing: Any, incoming: Any, repeats: int) ->
     return WINDOW * repeats
 
 
-TRIALS = {"pingpong": _pingpong, "exchange": _exchange, "stream": _stream}
+TRIALS = {
+    "pingpong": (_pingpong, SIZES),
+    "exchange": (_exchange, SIZES),
+    "stream": (_stream, STREAM_SIZES),
+}
