@@ -212,7 +212,7 @@ class Network(Section):
     offload: dict[Name, Offload] = {}
     """In-network collectives by name. `mpi.collectives` uses the name as an algorithm."""
     parameters: dict[str, Any] = {}
-    """For a plug-in topology or routing rule."""
+    """For a topology or routing rule: a plug-in's own, or a built-in one's, such as `bias_ns`."""
 
     shape: Counts | None = None
     """Torus and mesh: nodes along each dimension."""

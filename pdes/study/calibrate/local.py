@@ -1,6 +1,7 @@
 """Measures the MPI of the machine that this runs on, between the first and the last process."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -19,7 +20,7 @@ TRIAL_S = 0.004
 MOST_REPEATS = 2000
 
 
-def measure_here(passes: int = 7) -> tuple[list[Curve], dict[str, Any]]:
+def measure_here(passes: int = 9) -> tuple[list[Curve], dict[str, Any]]:
     """The curves, and what else is known of the machine as dotted keys."""
     task = partial(_measure, passes)
     outcomes = join_workers(task, print) if launched()[0] > 1 else start_workers(task, 2, print)
@@ -41,10 +42,15 @@ def _measure(passes: int, world: Any, _report: Any) -> tuple[str, str, dict[str,
 
     takes_part = world.rank in (0, world.size - 1)
     pair = world.Split(0 if takes_part else MPI.UNDEFINED)
-    seconds = {}
-    for pattern, (trial, sizes) in TRIALS.items() if takes_part else ():
-        times = [[_net_time_s(pair, trial, size) for size in sizes] for _ in range(passes)]
-        seconds[pattern] = np.median(times, axis=0)
+    times = defaultdict(list)
+    for _ in range(passes if takes_part else 0):
+        for pattern, (trial, sizes) in TRIALS.items():
+            times[pattern].append([_net_time_s(pair, trial, size) for size in sizes])
+    # A shared machine's speed shifts from second to second. Passes of a like speed agree with each
+    # other, so the middle third of them is kept.
+    ranked = np.argsort(sum(np.log(rows).sum(axis=1) for rows in times.values()), axis=None)
+    typical = ranked[passes // 3 : passes - passes // 3]
+    seconds = {name: np.median(np.array(rows)[typical], axis=0) for name, rows in times.items()}
     name, version = MPI.get_vendor()
     return MPI.Get_processor_name(), f"{name} {'.'.join(map(str, version))}", seconds
 
