@@ -165,7 +165,7 @@ def write_native(steps: int, folder: Path) -> Path:
 
 # For each format: its records or lines in a step, its writer, and its target
 FORMATS: dict[str, tuple[int, Callable[[int, Path], Path], int]] = {
-    "native": (7, write_native, BINARY_TARGET),
+    "native": (6, write_native, BINARY_TARGET),
     "otf2": (18, write_otf2, BINARY_TARGET),
     "dumpi": (5, lambda steps, folder: write_dumpi(ring(steps), folder).parent, BINARY_TARGET),
     "dumpi-text": (37, write_dumpi_text, TEXT_TARGET),

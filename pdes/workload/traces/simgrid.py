@@ -62,8 +62,8 @@ def read(files: list[str]) -> Trace:
 
 def read_list(files: list[str]) -> Trace:
     """Read the traces that a file lists."""
-    entries = [line.strip() for line in read_bytes(files[0]).splitlines()]
-    paths = [os.fsdecode(entry) for entry in entries if entry and not entry.startswith(b"#")]
+    entries = [line.strip() for line in os.fsdecode(read_bytes(files[0])).splitlines()]
+    paths = [entry for entry in entries if entry and not entry.startswith("#")]
     folder = os.path.dirname(files[0])
     # The paths were relative to where SimGrid ran, so drop leading folders until one is found.
     first = paths[0].split("/")

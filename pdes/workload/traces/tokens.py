@@ -8,6 +8,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from stat import S_ISREG
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,11 +33,21 @@ TABLE_FULL = -1
 
 
 def read_bytes(path: str) -> bytes:
-    # Unbuffered, because a trace may be thousands of small files.
-    if not os.path.isfile(path):
-        raise InputError(f"{path}: the file is missing")
-    with open(path, "rb", buffering=0) as file:
-        return file.read().removeprefix(BOM_UTF8)
+    # With the fewest system calls, because a trace may be thousands of small files.
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except (FileNotFoundError, ValueError):
+        raise InputError(f"{path}: the file is missing") from None
+    try:
+        status = os.fstat(descriptor)
+        if not S_ISREG(status.st_mode):
+            raise InputError(f"{path}: it is not an ordinary file")
+        content = os.read(descriptor, status.st_size)
+        while len(content) < status.st_size and (more := os.read(descriptor, status.st_size)):
+            content += more
+        return content.removeprefix(BOM_UTF8)
+    finally:
+        os.close(descriptor)
 
 
 @dataclass
