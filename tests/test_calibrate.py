@@ -181,3 +181,18 @@ def test_this_machine_is_measured_through_mpi():
     curves, keys = measure_here(passes=1)
     assert {curve.path for curve in curves} == {"node"} and keys["node.ranks"] >= 2
     assert all(curve.seconds.min() > 0 and np.isfinite(curve.seconds).all() for curve in curves)
+
+
+def test_gpu_collectives_get_a_choice_for_each_protocol(tmp_path):
+    sizes, bare = SIZES[10::2], {"mpi.collectives.allreduce": []}
+    choices = [
+        {"algorithm": "ring", "fused": True, "up_to": "64 KiB", "overhead": "5 us"},
+        {"algorithm": "ring", "fused": True, "overhead": "30 us"},
+    ]
+    truth = pdes.load_machine("dgx-h100", {"mpi.collectives.allreduce": choices})
+    seconds = predict(truth, Curve("", "allreduce", sizes, sizes, "node", "gpu", ranks=4))
+    rows = [f"allreduce,gpu,4,1,{size},{time}" for size, time in zip(sizes, seconds, strict=True)]
+    (tmp_path / "sums.csv").write_text("\n".join(["op,buffer,ranks,nodes,size,time_s", *rows]))
+    calibration = pdes.calibrate("dgx-h100", tmp_path / "sums.csv", overrides=bare)
+    assert calibration.machine.mpi.collectives["allreduce"][0].up_to == 65536
+    assert np.abs(calibration.residuals[0].errors).max() < 0.05

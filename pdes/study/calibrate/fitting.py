@@ -199,11 +199,11 @@ def _fit_collectives(draft: Draft, curves: list[Curve]) -> None:
     entry = next((old for old in protocols if scope.items() <= old.items()), scope)
     if entry is scope:
         protocols.append(entry)
-    overhead_s = _costs(machine, lead, 0)["send_overhead"]
-    knobs = [Knob(entry, OVERHEADS, min(overhead_s, least_s / 10), least_s / 10)]
+    costs = _costs(machine, lead, 0)
+    knobs = [Knob(entry, OVERHEADS, min(costs["send_overhead"], least_s / 10), least_s / 10)]
     if lead.buffer == "gpu":
         entry["rendezvous"] = False
-        knobs.append(Knob(entry, ("latency",), 0.0, least_s))
+        knobs.append(Knob(entry, ("latency",), min(costs["latency"], least_s / 10), least_s / 10))
         for curve in {curve.pattern: curve for curve in curves}.values():
             knobs += _protocol_knobs(draft, curve)
     else:
@@ -228,10 +228,12 @@ def _protocol_knobs(draft: Draft, curve: Curve) -> list[Knob]:
             bounds.pop("from_size", None)
             own.append({"algorithm": algorithm, "buffer": "gpu", "fused": True, **bounds})
         choices[:0] = own
-    knobs, cost = [], float(np.min(curve.seconds / np.maximum(curve.sizes, 1))) / curve.ranks
+    # A first guess at a rank's seconds a byte, from the slope of the largest sizes.
+    sent = {"allreduce": 2, "bcast": 1, "reduce": 1}.get(curve.pattern, curve.ranks - 1)
+    knobs, cost = [], max(segments[-1].s_per_byte / sent, 1e-14)
     for choice in own:
         start_s = units.parse_seconds(choice.get("overhead", 0))
         knobs.append(Knob(choice, ("overhead",), start_s, 4 * float(curve.seconds.min())))
         rate = units.parse_bandwidth(choice["bandwidth"]) if "bandwidth" in choice else 0
-        knobs.append(Knob(choice, ("bandwidth",), 1 / rate if rate else cost * curve.ranks, cost))
+        knobs.append(Knob(choice, ("bandwidth",), 1 / rate if rate else cost, cost))
     return knobs
