@@ -38,7 +38,7 @@ class Case:
 
 
 def all_cases() -> dict[str, Case]:
-    multigrid = {"box": 128, "boxes_per_rank": 8}
+    multigrid, small_boxes = {"box": 128, "boxes_per_rank": 8}, {"box": 16, "boxes_per_rank": 2}
     weno, atmosphere = ({"scheme": scheme, "steps": 1} for scheme in ("weno5", "atmosphere"))
     cases = {
         "fft-slab": Case("summit", "fft", 6144, {"n": 1024, "decomposition": "slab"}),
@@ -46,12 +46,10 @@ def all_cases() -> dict[str, Case]:
         "fft-host": Case("summit", "fft", 40960, {"n": 1024, "device": "host"}, ranks_per_node=40),
         "stencil-atmosphere": Case("taihulight", "stencil", TAIHULIGHT, atmosphere),
         "stencil-weno5": Case("taihulight", "stencil", TAIHULIGHT, weno),
-        "stencil-weno5-serial": Case(
-            "taihulight", "stencil", TAIHULIGHT, weno | {"overlap": False}
-        ),
         "hpgmg-4096-train": Case("taihulight", "hpgmg", 4096, multigrid, "train"),
         "hpgmg-4096-analytic": Case("taihulight", "hpgmg", 4096, multigrid, "analytic"),
-        "hpgmg-163840": Case("taihulight", "hpgmg", TAIHULIGHT, multigrid, "analytic"),
+        "hpgmg-163840-small": Case("taihulight", "hpgmg", TAIHULIGHT, small_boxes, "analytic"),
+        "hpgmg-163840-large": Case("taihulight", "hpgmg", TAIHULIGHT, multigrid, "analytic"),
     }
     for mode, params in KMC_MODES.items():
         params = params | {"cycles": 1, "bytes_per_site": 0.01}
@@ -62,7 +60,7 @@ def all_cases() -> dict[str, Case]:
         for gpus in (2000, 4000, 8000, 16000):
             strong = params | {"atoms": 1.25e15}
             cases[f"kmc-strong-{mode}-{gpus}"] = Case("gpu-cluster", "kmc", gpus, strong)
-    # The least work of the other apps, where building is hardest to keep below simulating.
+    # Little work at the cheapest fidelity, where building is hardest to keep below simulating.
     shortest: dict[str, dict[str, Any]] = {
         "collective": {},
         "fft": {"n": 128},
@@ -73,7 +71,7 @@ def all_cases() -> dict[str, Case]:
         "synthetic": {"packets": 1},
     }
     for app, params in shortest.items():
-        cases[f"build-{app}"] = Case("taihulight", app, TAIHULIGHT, params)
+        cases[f"build-{app}"] = Case("taihulight", app, TAIHULIGHT, params, "analytic")
     return cases
 
 
