@@ -38,7 +38,7 @@ class Case:
 
 
 def all_cases() -> dict[str, Case]:
-    multigrid, small_boxes = {"box": 128, "boxes_per_rank": 8}, {"box": 16, "boxes_per_rank": 2}
+    multigrid, small_boxes = {"box": 128, "boxes_per_rank": 8}, {"box": 8, "boxes_per_rank": 2}
     weno, atmosphere = ({"scheme": scheme, "steps": 1} for scheme in ("weno5", "atmosphere"))
     cases = {
         "fft-slab": Case("summit", "fft", 6144, {"n": 1024, "decomposition": "slab"}),
