@@ -14,6 +14,7 @@ from pdes.engine.queue import NEVER
 
 # A round costs about as much as this many events, so that much undone work is worth one saved.
 ROUND_COST_EVENTS = 200
+FULL_ROUND_EVENTS = 2 * ROUND_COST_EVENTS
 SMALLEST_WINDOW, LARGEST_WINDOW = 4, 4096
 ROUNDS_BETWEEN_TUNING = 16
 
@@ -27,9 +28,7 @@ def run_rounds(
     sims: Sequence[Engine], post: Post, optimistic: bool, on_pause: Callable[[], None]
 ) -> int:
     """Run the workers of this process to the end, and return the number of rounds."""
-    undone = [0] * len(sims)
-    for sim in sims:
-        sim.window = ROUND_COST_EVENTS if optimistic else 0
+    tuners = [_Tuner(sim) for sim in sims if optimistic]
     rounds = gvt_ps = 0
     while gvt_ps != NEVER:
         for sim in sims:
@@ -42,17 +41,35 @@ def run_rounds(
         rounds += 1
         if rounds % ROUNDS_BETWEEN_TUNING == 0:
             on_pause()
-            for index, sim in enumerate(sims if optimistic else ()):
-                _tune_window(sim, (sim.rolled_back - undone[index]) / ROUNDS_BETWEEN_TUNING)
-                undone[index] = sim.rolled_back
+            for tuner in tuners:
+                tuner.tune()
     return rounds
 
 
-def _tune_window(sim: Engine, undone_per_round: float) -> None:
-    if undone_per_round > ROUND_COST_EVENTS / 2:
-        sim.window = max(sim.window * 2 // 3, SMALLEST_WINDOW)
-    elif undone_per_round < ROUND_COST_EVENTS / 4:
-        sim.window = min(sim.window * 5 // 4, LARGEST_WINDOW)
+class _Tuner:
+    """Sets a worker's window from what its last few rounds did."""
+
+    def __init__(self, sim: Engine) -> None:
+        self.sim = sim
+        self.window = sim.window = ROUND_COST_EVENTS
+        self.before = 0, 0, 0
+
+    def tune(self) -> None:
+        sim = self.sim
+        counts = sim.handled, sim.rolled_back, sim.horizons
+        handled, undone, horizons = (
+            now - then for now, then in zip(counts, self.before, strict=True)
+        )
+        self.before = counts
+        # Once safe rounds are full, saving state costs more than the rounds that it spares.
+        if handled - undone > FULL_ROUND_EVENTS * max(horizons, ROUNDS_BETWEEN_TUNING):
+            sim.window = 0
+            return
+        if undone > ROUNDS_BETWEEN_TUNING * ROUND_COST_EVENTS / 2:
+            self.window = max(self.window * 2 // 3, SMALLEST_WINDOW)
+        elif undone < ROUNDS_BETWEEN_TUNING * ROUND_COST_EVENTS / 4:
+            self.window = min(self.window * 5 // 4, LARGEST_WINDOW)
+        sim.window = self.window
 
 
 def _parcels(sim: Engine) -> list[tuple[int, slice]]:
