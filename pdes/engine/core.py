@@ -21,7 +21,9 @@ BATCH = 8
 EVENT_ROOM = BATCH * MOST_SCHEDULED
 SAVED_ROOM = BATCH * MOST_SAVED_WORDS
 
-LP = record(sent="i8", newest="i8")  # `newest` is its last speculative event in `history`
+# `newest` is its last speculative event in `history`.
+LP = record(sent="i8", newest="i8", newest_ps="i8")
+RECENT_SAVES = 64
 SAVED = record(address="i8", value="i8")
 # A speculative event, and where its part of `saved` and of `sent` lies.
 PAST = record(entry=ENTRY, saved_start="i8", saved_end="i8", sent_start="i8", sent_end="i8")
@@ -96,6 +98,8 @@ class Engine(State):
     saved = table(SAVED)
     saved_start = integer()
     saved_end = integer()
+    # Addresses, each with the event that last saved it. Once is enough.
+    recent_saves = table(SAVED)
     sent = table(ENTRY)
     sent_start = integer()
     sent_end = integer()
@@ -108,6 +112,7 @@ class Engine(State):
         self.serial = self.history_start = self.history_end = 1
         self.allocate("lps", len(owner))
         self.allocate("entries", 2)
+        self.allocate("recent_saves", RECENT_SAVES)
         self.allocate("parcel_sizes", workers)
         self.allocate("history", 4 * BATCH)
         self.allocate("saved", 2 * SAVED_ROOM)
@@ -166,6 +171,10 @@ def edit(sim: Any, item: Any) -> Any:
 
 @kernel
 def _save(sim: Any, start: int, size_bytes: int) -> None:
+    recent = sim.recent_saves[((start >> 3) ^ (start >> 9)) & (RECENT_SAVES - 1)]
+    if recent.address == start and recent.value == sim.history_end:
+        return
+    recent.address, recent.value = start, sim.history_end
     ring, position = sim.saved, sim.saved_end
     for word in range(size_bytes >> 3):
         saved = in_ring(ring, position + word)

@@ -128,8 +128,10 @@ def _look_ahead(sim: Any) -> None:
 
 @inline
 def _is_straggler(sim: Any, entry: Any) -> bool:
-    newest = sim.lps[entry.lp].newest
-    return newest >= sim.history_start and precedes(entry, in_ring(sim.history, newest).entry)
+    lp = sim.lps[entry.lp]
+    if entry.time_ps > lp.newest_ps or lp.newest < sim.history_start:
+        return False
+    return precedes(entry, in_ring(sim.history, lp.newest).entry)
 
 
 @kernel
@@ -137,8 +139,9 @@ def _begin_history(sim: Any, entry: Any) -> None:
     past = in_ring(sim.history, sim.history_end)
     copy_record(past.entry, entry)
     past.saved_start, past.sent_start = sim.saved_end, sim.sent_end
-    edit(sim, sim.lps[entry.lp]).newest = sim.history_end
     sim.history_end += 1
+    lp = edit(sim, sim.lps[entry.lp])
+    lp.newest, lp.newest_ps = sim.history_end - 1, entry.time_ps
     sim.uncommitted += 1
     sim.frontier_ps = max(sim.frontier_ps, entry.time_ps)
 

@@ -12,10 +12,10 @@ from pdes.engine.core import Engine
 from pdes.engine.loop import NEEDS_ROOM, ROUND_OVER
 from pdes.engine.queue import NEVER
 
-# A round costs about as much as this many events, so that much undone work is worth one saved.
-ROUND_COST_EVENTS = 200
-FULL_ROUND_EVENTS = 2 * ROUND_COST_EVENTS
-SMALLEST_WINDOW, LARGEST_WINDOW = 4, 4096
+FULL_ROUND_EVENTS = 400  # beside these, the cost of a round is small
+# Undone work that is worth the rounds it spares: a share of all, or a few events in each round.
+TOLERATED_SHARE, TOLERATED_EVENTS = 0.1, 20
+SMALLEST_WINDOW, FIRST_WINDOW, LARGEST_WINDOW = 4, 200, 2048
 ROUNDS_BETWEEN_TUNING = 16
 
 
@@ -51,7 +51,7 @@ class _Tuner:
 
     def __init__(self, sim: Engine) -> None:
         self.sim = sim
-        self.window = sim.window = ROUND_COST_EVENTS
+        self.window = sim.window = FIRST_WINDOW
         self.before = 0, 0, 0
 
     def tune(self) -> None:
@@ -65,9 +65,10 @@ class _Tuner:
         if handled - undone > FULL_ROUND_EVENTS * max(horizons, ROUNDS_BETWEEN_TUNING):
             sim.window = 0
             return
-        if undone > ROUNDS_BETWEEN_TUNING * ROUND_COST_EVENTS / 2:
+        tolerated = max(TOLERATED_SHARE * handled, TOLERATED_EVENTS * ROUNDS_BETWEEN_TUNING)
+        if undone > tolerated:
             self.window = max(self.window * 2 // 3, SMALLEST_WINDOW)
-        elif undone < ROUNDS_BETWEEN_TUNING * ROUND_COST_EVENTS / 4:
+        elif undone < tolerated / 2:
             self.window = min(self.window * 5 // 4, LARGEST_WINDOW)
         sim.window = self.window
 

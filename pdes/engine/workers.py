@@ -64,7 +64,7 @@ def find_mpiexec() -> str | None:
     return beside_python or shutil.which("mpiexec")
 
 
-def _world(expected: int) -> Any:
+def launched_world(expected: int) -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -79,7 +79,7 @@ def _world(expected: int) -> Any:
 
 def join_workers(task: Task[Outcome], report: Report) -> list[Outcome]:
     """Run a task in each of the launcher's processes. All of them get every outcome."""
-    world = _world(launched()[0])
+    world = launched_world(launched()[0])
     from mpi4py.util import pkl5
 
     try:
@@ -175,7 +175,7 @@ def _exit_with_parent(folder: Path) -> None:
 def _work(folder: Path, count: int) -> None:
     rank = launched()[1]
     try:
-        world = _world(count)
+        world = launched_world(count)
         (folder / "started").touch()
         if world.rank == 0:
             threading.Thread(target=_exit_with_parent, args=[folder], daemon=True).start()

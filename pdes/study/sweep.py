@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdes import api
-from pdes.engine.workers import _world, launched
+from pdes.engine.workers import launched, launched_world
 from pdes.errors import InputError
 from pdes.host import available_bytes, usable_cores
 from pdes.machine.units import format_bytes, format_seconds
@@ -139,7 +139,7 @@ def _pool(workers: int | None) -> Iterator[Pool | None]:
     if (tasks := launched()[0]) < 2:
         yield LocalPool(workers or usable_cores(), available_bytes())
         return
-    everyone = _world(tasks)
+    everyone = launched_world(tasks)
     from mpi4py.futures import MPICommExecutor
 
     with MPICommExecutor(everyone) as executor:
