@@ -13,8 +13,10 @@ from pdes.model.run import run_here
 
 TORUS = Path(__file__).parents[1] / "tests" / "data" / "torus-8.yaml"
 LJS = "bluegene-l ljs --ranks 32768 -p steps=20"
-FFT = "summit fft --ranks 6144 -p n=1024 -p decomposition=slab"
-KMC = "bluegene-l kmc --ranks 512 -p cycles=100"
+FFT = "bluegene-l fft --ranks 16384 -p n=256"
+SPARSE_FFT = "summit fft --ranks 1536 -p n=1024"
+KMC = "bluegene-l kmc --ranks 4096 -p cycles=6"
+MODES = ("--workers 1", "--workers 2 --sync conservative", "--workers 2")
 REPEATS = int(os.environ.get("REPEATS", 3))
 
 
@@ -34,7 +36,7 @@ def run(job, repeats=1):
 def compare_workers(job):
     print(f"`pdes run {job}`\n")
     print(table_head("Mode", "Process", "Event loop", "Events", "Undone", "Rounds", "Memory"))
-    for mode in ("--workers 1", "--workers 2 --sync conservative", "--workers 2"):
+    for mode in MODES:
         took, engine = run(f"{job} {mode}", REPEATS)
         times = [f"{seconds:.2f} s" for seconds in (took.wall_s, engine["wall_s"])]
         counts = [f"{engine[key]:,}" for key in ("events", "rolled_back", "rounds")]
@@ -76,9 +78,9 @@ def start():
 
 def counts():
     """Rounds and traffic on more workers than there are cores, for a projection."""
-    scenario = pdes.api.prepare("bluegene-l", "ljs", ranks=65536, params={"steps": 2})
+    scenario = pdes.api.prepare("bluegene-l", "ljs", ranks=65536, params={"steps": 1})
     print(table_head("Virtual workers", "Events", "Rounds", "Events between workers"))
-    for workers in (2, 64, 1024):
+    for workers in (2, 8, 64):
         engine = run_here(scenario, workers=workers, optimistic=False).engine
         figures = (workers, engine.events, engine.rounds, engine.remote_events)
         print(table_row(f"{figure:,}" for figure in figures))
@@ -88,6 +90,7 @@ ONE = "--workers 1"
 PARTS = {
     "ljs": lambda: compare_workers(LJS),
     "fft": lambda: compare_workers(FFT),
+    "sparse-fft": lambda: compare_workers(SPARSE_FFT),
     "kmc": lambda: compare_workers(KMC),
     "ranks": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((64, 32, 32), 10, ONE)),
     "steps": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((16, 16, 16), 200, ONE)),
