@@ -49,6 +49,12 @@ def compile_kernels() -> None:
         done.touch()
 
 
+def load_event_loop() -> None:
+    """Read it from the cache now, so that the time of the loop itself can be reported."""
+    if COMPILED:
+        advance.compile((Simulation._numba_type_,))  # type: ignore[attr-defined]
+
+
 def _hooks() -> list[tuple[Any, tuple[Any, ...]]]:
     import_module("pdes.network.topologies")
     rules = [rule.function for named in plugins.RULES.values() for rule in named.values()]

@@ -9,7 +9,7 @@ from typing import Any
 from pdes.engine.rounds import MpiPost, Post, VirtualPost, run_rounds
 from pdes.engine.workers import NoWorkersError, Report, find_mpiexec, join_workers, start_workers
 from pdes.host import idle_cores, usable_cores
-from pdes.model.compiling import compile_kernels
+from pdes.model.compiling import compile_kernels, load_event_loop
 from pdes.model.effort import estimate_effort
 from pdes.model.outcome import assemble
 from pdes.model.plan import Plan, build_worker, make_plan
@@ -99,6 +99,7 @@ def _work(
         reporter()
         watch(sims[0])
 
+    load_event_loop()
     began = time.perf_counter()
     rounds = run_rounds(sims, post, plan.optimistic, on_pause)
     wall_s = time.perf_counter() - began
