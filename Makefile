@@ -26,6 +26,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --editable ".[mpich,dev]"
+	$(VENV)/bin/python -m compileall -q pdes
 	touch $@
 
 clean:

@@ -50,19 +50,20 @@ def load_workload(
     if isinstance(source, Program):
         if params:
             raise InputError(f"a ready program has no parameters, so not {next(iter(params))}")
+        check_program(source)
         workload = Workload("program", source, {})
     elif callable(source) or is_app(source):
         ranks_per_node = ranks_per_node or machine.node.ranks
         size = _default_ranks(machine, ranks_per_node) if ranks is None else ranks
         job = Job(machine, size, ranks_per_node=ranks_per_node, seed=seed, resizable=ranks is None)
         workload = _build(source, job, params)
+        check_program(workload.program)
     else:
         from pdes.workload.traces import read_trace
         from pdes.workload.traces.trace import trace_parameters
 
         program = read_trace(find_workload(source), params)
         workload = Workload(str(source), program, trace_parameters(params))
-    check_program(workload.program)
     if ranks is not None and ranks != workload.program.ranks:
         raise InputError(
             f"{workload.name} has {workload.program.ranks:,} ranks, not {ranks:,}. "

@@ -10,6 +10,7 @@ from os import PathLike
 from typing import Any
 
 from pdes.errors import InputError
+from pdes.workload.check import check_program
 from pdes.workload.program import Program
 from pdes.workload.traces.formats import find_format, register_format
 from pdes.workload.traces.native import read_native, write_native
@@ -39,9 +40,12 @@ def load_trace(path: str | PathLike[str]) -> Trace:
 
 
 def read_trace(path: str | PathLike[str], params: Mapping[str, Any] | None = None) -> Program:
-    """A trace ready to replay, with its parameters applied and all its notices."""
+    """A checked trace, ready to replay, with its parameters applied and all its notices."""
     resolved = trace_parameters(params)
-    return replayable(load_trace(path), str(path), **resolved)
+    trace = load_trace(path)
+    if not trace.is_checked:
+        check_program(trace.program)
+    return replayable(trace, str(path), **resolved)
 
 
 def is_trace(path: str | PathLike[str]) -> bool:

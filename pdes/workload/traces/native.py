@@ -118,7 +118,7 @@ def read_native(path: str | PathLike[str], ranks: range | None = None) -> Trace:
         except DAMAGE as error:
             raise InputError(f"{path}: the trace is cut short or damaged ({error})") from None
     locate = RowLocator(str(path), trace.program.first_row)
-    return replace(trace, program=replace(trace.program, locate=locate))
+    return replace(trace, program=replace(trace.program, locate=locate), is_checked=True)
 
 
 def _read_archive(archive: ZipFile, ranks: range | None) -> Trace:

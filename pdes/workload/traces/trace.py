@@ -47,6 +47,7 @@ class Origin:
 class Trace:
     program: Program
     origin: Origin
+    is_checked: bool = False  # its reader has already run `check_program`
 
 
 @dataclass(frozen=True)
