@@ -15,6 +15,7 @@ TORUS = Path(__file__).parents[1] / "tests" / "data" / "torus-8.yaml"
 LJS = "bluegene-l ljs --ranks 32768 -p steps=20"
 FFT = "bluegene-l fft --ranks 16384 -p n=256"
 SPARSE_FFT = "summit fft --ranks 1536 -p n=1024"
+SMALL = "bluegene-l ljs --ranks 512 -p steps=20"
 KMC = "bluegene-l kmc --ranks 4096 -p cycles=6"
 MODES = ("--workers 1", "--workers 2 --sync conservative", "--workers 2")
 REPEATS = int(os.environ.get("REPEATS", 3))
@@ -66,7 +67,7 @@ def start():
     commands = {
         'python -c "import numba"': [sys.executable, "-c", "import numba"],
         "pdes --help": [PDES, "--help"],
-        "pdes run bluegene-l ljs --ranks 64": [PDES, "run", "bluegene-l", "ljs", "--ranks", 64],
+        f"pdes run {SMALL}": [PDES, "run", *SMALL.split()],
     }
     print(table_head("Command", "Best of 7"))
     for name, command in commands.items():
@@ -95,8 +96,11 @@ PARTS = {
     "ranks": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((64, 32, 32), 10, ONE)),
     "steps": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((16, 16, 16), 200, ONE)),
     "full": lambda: sizes("bluegene-l ljs --ranks 65536 -p steps=20 --workers 2"),
+    "mesh": lambda: sizes("bluegene-l ljs --ranks 64"),
     "million": lambda: sizes(
-        halo((128, 128, 64), 10, "--fidelity analytic"), halo((128, 128, 64), 1)
+        halo((128, 128, 64), 10, f"--fidelity analytic {ONE}"),
+        halo((128, 128, 64), 10, "--fidelity analytic"),
+        halo((128, 128, 64), 1),
     ),
     "shares": shares,
     "start": start,

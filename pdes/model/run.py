@@ -24,6 +24,8 @@ from pdes.result import Result
 EVENTS_PER_WORKER = 10e6
 ROUND_EVENTS_PER_WORKER = 1000
 TRIAL_EVENTS = 1_000_000
+# So many ranks fill rounds whatever they do, and setting them up twice would be slow.
+RANKS_NEEDING_NO_TRIAL, RANKS_PER_WORKER = 1 << 17, 1 << 14
 
 
 def run_here(
@@ -50,33 +52,40 @@ def run_on_mpi(
     return assemble(plan, shares)
 
 
-class _WorkersWouldPay(Exception):
-    """Ends a trial on one worker."""
-
-
 def run_on_cores_that_pay(scenario: Scenario, report: Report, optimistic: bool) -> Result:
     """Start on one worker. If a long job's first events would fill rounds, start again on more."""
     most = min(usable_cores(), int(estimate_effort(scenario).events / EVENTS_PER_WORKER))
-    if most < 2 or not find_mpiexec():
-        return run_here(scenario, report)
+    if most > 1 and find_mpiexec():
+        if scenario.program.ranks >= RANKS_NEEDING_NO_TRIAL:
+            workers = min(most, idle_cores(), scenario.program.ranks // RANKS_PER_WORKER)
+        else:
+            try:
+                return _run_as_trial(scenario, report, most)
+            except _WorkersWouldPay as verdict:
+                workers = verdict.args[0]
+        # Nobody asked for workers, so an MPI that cannot start them is no reason to fail.
+        with suppress(NoWorkersError):
+            if workers > 1:
+                return run_on_mpi(scenario, report, workers=workers, optimistic=optimistic)
+    return run_here(scenario, report)
 
+
+class _WorkersWouldPay(Exception):
+    """Ends a trial on one worker. Its argument is how many to use."""
+
+
+def _run_as_trial(scenario: Scenario, report: Report, most: int) -> Result:
     def judge(sim: Simulation) -> None:
         nonlocal most
         if most > 1 and sim.handled >= TRIAL_EVENTS:
             filled = sim.handled // (sim.horizons * ROUND_EVENTS_PER_WORKER)
             most = min(most, filled, idle_cores())
             if most > 1:
-                raise _WorkersWouldPay
+                raise _WorkersWouldPay(most)
 
     compile_kernels()
-    plan = make_plan(scenario, 1, optimistic)
-    with suppress(_WorkersWouldPay):
-        return assemble(plan, _work(plan, range(1), VirtualPost(), report, judge))
-    del plan
-    # Nobody asked for workers, so an MPI that cannot start them is no reason to fail.
-    with suppress(NoWorkersError):
-        return run_on_mpi(scenario, report, workers=most, optimistic=optimistic)
-    return run_here(scenario, report)
+    plan = make_plan(scenario, 1, optimistic=False)
+    return assemble(plan, _work(plan, range(1), VirtualPost(), report, judge))
 
 
 def _mpi_task(plan: Plan, world: Any, report: Report) -> Share:
