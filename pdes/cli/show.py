@@ -113,7 +113,7 @@ def _in_words(key: str, value: Any) -> str:
     from pdes.machine.units import format_seconds
 
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_in_words(key, part)}" for name, part in value.items())
+        return "; ".join(f"{name}: {_in_words(key, part)}" for name, part in value.items())
     if isinstance(value, list):
         return (" " if key == "notices" else ", ").join(_in_words(key, part) for part in value)
     if isinstance(value, int | float):
