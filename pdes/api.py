@@ -16,7 +16,7 @@ from pdes.errors import InputError
 from pdes.machine.load import load_machine, locating_errors, machine_notices
 from pdes.model import memory
 from pdes.model.progress import progress_bar
-from pdes.model.scenario import Scenario
+from pdes.model.scenario import FIDELITIES, SYNCS, Scenario
 from pdes.plugins import is_built_in, load_plugins
 from pdes.workload.load import Source, Workload, load_workload
 from pdes.workload.program import MAX_RANKS, Collective
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 PathName = str | os.PathLike[str]
 
-FIDELITIES = ("train", "packet", "analytic")
-SYNCS = ("optimistic", "conservative")
 MAX_RANKS_PER_NODE = 1 << 16
 
 

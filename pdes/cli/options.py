@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pdes.errors import InputError
+from pdes.model.scenario import FIDELITIES, SYNCS
 
 SCENARIO_OPTIONS = ("ranks", "nodes", "ranks_per_node", "fidelity", "seed", "allocation", "mapping")
 
@@ -62,9 +63,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     """Everything that shapes a prediction, apart from the job's size."""
     add_parameter_option(parser)
     add_set_option(parser)
-    parser.add_argument(
-        "--fidelity", choices=("train", "packet", "analytic"), help="detail of the network model"
-    )
+    parser.add_argument("--fidelity", choices=FIDELITIES, help="detail of the network model")
     parser.add_argument("--seed", type=int, metavar="N", help="for all random choices (default 0)")
     parser.add_argument("--allocation", metavar="RULE|FILE", help="which nodes the job gets")
     parser.add_argument("--mapping", metavar="RULE|FILE", help="which of them each rank gets")
@@ -79,7 +78,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=count, metavar="N", help="processes that simulate")
     parser.add_argument(
         "--sync",
-        choices=("optimistic", "conservative"),
+        choices=SYNCS,
         default="optimistic",
         help="how workers keep in step; it never changes the result",
     )

@@ -106,6 +106,7 @@ class Engine(State):
 
     def __init__(self, owner: NDArray[np.int16], worker: int, workers: int, lookahead_ps: int):
         super().__init__()
+        assert len(owner) <= MAX_LPS, "an event's order has no room for its sender"
         self.queue = Queue()
         self.owner, self.worker, self.workers = owner, worker, workers
         self.lookahead_ps = lookahead_ps

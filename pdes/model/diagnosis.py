@@ -64,7 +64,7 @@ def examine(plan: Plan, sim: Simulation, ranks: NDArray[np.int64]) -> Findings:
 
 
 def _jammed_ports(plan: Plan, sim: Simulation) -> Cases:
-    ports = own_ports(sim) if len(sim.ports) else np.zeros(0, np.int64)
+    ports = own_ports(sim)
     ports = ports[sim.ports["waiting"][ports] > 0]
     topology = plan.scenario.topology
     names = [(port, link_name(topology, port)) for port in ports[:SHOWN]]

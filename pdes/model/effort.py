@@ -111,9 +111,11 @@ def _effort_of(scenario: Scenario, sampled: _SampledRank) -> tuple[float, float,
 
 
 def _events_per_message(scenario: Scenario, sizes: Any, hops: Any) -> Any:
+    from pdes.network.wiring import payload_bytes
+
     if scenario.fidelity == "analytic":
         return 2
-    units = 1 + sizes // (scenario.machine.network.packet.payload or 4096)
+    units = 1 + sizes // payload_bytes(scenario.machine.network)
     if scenario.fidelity == "train":
         units = np.where(hops > 1, np.clip(units // 4, 1, TYPICAL_TRAINS), 1)
     eager_limit = scenario.machine.mpi.eager_limit

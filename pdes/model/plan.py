@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pdes.model.scenario import Scenario
+from pdes.model.scenario import FIDELITIES, Scenario
 from pdes.model.simulation import Simulation
 from pdes.mpi.communicators import set_up_collectives
 from pdes.mpi.compute import set_up_speeds
 from pdes.mpi.costs import set_up_costs
 from pdes.mpi.layout import Survey, set_up_ranks, start_ranks, survey
 from pdes.mpi.ranks import HOME
-from pdes.network.fabric import FIDELITIES
 from pdes.network.node import set_up_nodes
 from pdes.network.rates import picoseconds
 from pdes.network.wiring import Cabling, lay_cables, wire

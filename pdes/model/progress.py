@@ -9,8 +9,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from pdes.engine.workers import Report
 from pdes.model.effort import passes, rows_of
 from pdes.workload.program import PS_PER_SECOND
@@ -40,8 +38,10 @@ class Reporter:
     @cached_property
     def _sample(self) -> tuple[Any, float]:
         """The first lanes of a few of this worker's ranks, and how many rows they will run."""
+        from pdes.model.plan import own_ranks
+
         sim, program = self.sim, self.plan.scenario.program
-        ranks = np.flatnonzero(sim.owner[sim.homes["node"]] == sim.worker)
+        ranks = own_ranks(sim)
         ranks = ranks[:: len(ranks) // SAMPLED_RANKS + 1]
         total = 1 + sum(passes(rows_of(program, int(rank))).sum() for rank in ranks)
         return sim.layouts["first_lane"][ranks], total

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from pdes.network.topology import Topology
     from pdes.workload.program import Program
 
+FIDELITIES = ("train", "packet", "analytic")
+SYNCS = ("optimistic", "conservative")
+
 
 @dataclass(frozen=True)
 class Scenario:

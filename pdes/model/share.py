@@ -81,7 +81,7 @@ def read_share(plan: Plan, sim: Simulation, rounds: int, wall_s: float) -> Share
 
 
 def _used_links(sim: Simulation) -> NDArray[np.int64]:
-    ports = own_ports(sim) if len(sim.ports) else np.zeros(0, np.int64)
+    ports = own_ports(sim)
     ports = ports[sim.ports["packets"][ports] > 0]
     return np.column_stack([ports, sim.ports["wire_bytes"][ports], sim.ports["packets"][ports]])
 

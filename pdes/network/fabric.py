@@ -27,8 +27,7 @@ MAX_CHANNELS = 16
 NO_CHANNEL = 255
 NO_REQUEST = -1
 CONTROL = 128  # a flag: the message speaks of `size_bytes` but carries none
-FIDELITIES = ("train", "packet", "analytic")
-TRAIN, PACKET_LEVEL, ANALYTIC = range(3)
+TRAIN, PACKET_LEVEL, ANALYTIC = range(3)  # in the order of a scenario's FIDELITIES
 
 # Events
 ARRIVES, CREDIT_RETURNS, PORT_WAKES, DETOURS, LANDS, DELIVERED, LAUNCHES, RESUMES, UNHOLDS = range(

@@ -123,6 +123,8 @@ def _way_round(topology: Topology, port: int, failed: set[int]) -> list[int]:
 
 
 def own_ports(net: Fabric) -> NDArray[np.int64]:
+    if net.fidelity == ANALYTIC:  # it keeps no ports
+        return np.zeros(0, np.int64)
     return np.flatnonzero(np.repeat(net.owner == net.worker, np.diff(net.port_start)))
 
 
