@@ -24,6 +24,7 @@ from pdes.workload.traces import (
     summarise,
     write_native,
 )
+from pdes.workload.traces.handles import latest
 from pdes.workload.traces.tokens import tokenise
 
 BY_HAND = """\
@@ -145,6 +146,34 @@ HEAD = "pdes trace 1; ranks 2; rank 0; "
 def test_mistakes_in_text_are_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read_trace(write_text(tmp_path, text))
+
+
+def test_text_reads_the_same_in_batches_of_any_size(tmp_path, monkeypatch):
+    path = write_text(tmp_path, BY_HAND)
+    whole = read_trace(path)
+    for lines in (1, 2, 5):
+        monkeypatch.setattr("pdes.workload.traces.text.BATCH", lines)
+        program = read_trace(path)
+        assert program.rows.tolist() == whole.rows.tolist()
+        assert program.first_row.tolist() == whole.first_row.tolist()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_handle_means_its_ranks_latest_definition(seed):
+    generator = np.random.default_rng(seed)
+    rank_start = np.array([0, 0, 40, 41, 150, 200])
+    handles = generator.choice(generator.integers(-(2**62), 2**62, 30), 200)
+    defines = generator.random(200) < 0.5
+    definitions, uses = np.flatnonzero(defines), np.flatnonzero(~defines)
+    found = latest(rank_start, definitions, handles[definitions], uses, handles[uses])
+    for use, one in zip(uses, found, strict=True):
+        own = (definitions >= rank_start[rank_start <= use].max()) & (definitions < use)
+        assert one == np.flatnonzero(own & (handles[definitions] == handles[use])).max(initial=-1)
+
+
+def test_goal_comments_do_not_open_inside_each_other(tmp_path):
+    body = "num_ranks 1; rank 0 { # see logs/*.txt; calc 1 // or /*; /* #; calc 9 */ calc 2; }"
+    assert rows_of(write_text(tmp_path, body), ops.COMPUTE, "size") == [(1000,), (2000,)]
 
 
 def test_simgrid_sizes_types_and_undefined_peers(tmp_path):

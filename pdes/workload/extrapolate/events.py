@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.program import ANY, COLUMN_BITS, NOBODY, Collective, Program
-from pdes.workload.traces.calls import spread
+from pdes.workload.traces.calls import Integers, spread
 
-Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 MAX_EVENTS = 100_000_000
@@ -111,7 +110,7 @@ def _resolve_columns(program: Program) -> Events:
     _check_count(lengths)
     rank, position = spread(lengths)
     source_row = program.first_row[rank] + position
-    rows = program.rows[source_row]
+    rows = program.rows.take(source_row)  # several times faster than indexing
     for name, bit in COLUMN_BITS.items():
         at = np.flatnonzero(rows["columns"] & bit)
         rows[name][at] = program.values[rows[name][at] + rank[at]]
@@ -129,7 +128,7 @@ def _repeat(events: Events, counts: Integers) -> tuple[Events, Integers, Integer
     _check_count(counts)
     old, position = spread(counts)
     moved = np.cumsum(counts) - counts
-    rows = events.rows[old]
+    rows = events.rows.take(old)
     for op, name, direction in ((ops.FORK, "size", 1), (ops.NEXT, "extra", -1)):
         at = np.flatnonzero(rows["op"] == op)
         rows[name][at] = abs(moved[old[at] + direction * rows[name][at]] - at)

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.workload import program as ops
-from pdes.workload.extrapolate.events import Events, Integers, grouped, mixed
+from pdes.workload.extrapolate.events import Events, grouped, mixed
 from pdes.workload.grid import factorings
+from pdes.workload.traces.calls import Integers
 
 Shape = tuple[int, ...]
 Span = tuple[bool, ...]  # the axes along which a communicator extends
@@ -17,6 +18,7 @@ MAX_AXES = 4
 # Partners further off than this are those of a tree or a butterfly, which move as the job grows.
 MAX_REACH = 2
 MAX_PARTNERS = 124
+SAMPLED_LINKS = 100
 NONE = -1
 
 
@@ -35,7 +37,9 @@ class Grid:
 
     def offsets(self, ranks: NDArray[np.integer], peers: NDArray[np.integer]) -> Integers:
         """The shortest way from each rank to its peer."""
-        direct = self.coordinates(peers) - self.coordinates(ranks)
+        return self.shortest(self.coordinates(peers) - self.coordinates(ranks))
+
+    def shortest(self, direct: Integers) -> Integers:
         around = self.periodic & (2 * abs(direct) > self.shape)
         return direct - around * np.sign(direct) * self.shape
 
@@ -102,7 +106,7 @@ def find_pattern(events: Events) -> Pattern:
     _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
     users = np.flatnonzero(events.are(ops.SEND, ops.RECEIVE, ops.COLLECTIVE))
     _, first_user = np.unique(rows["comm"][users], return_index=True)
-    grid = _find_grid(events, messages[first], users[first_user])
+    grid = _first_with_slices(events, _likely_grids(events, messages[first]), users[first_user])
 
     steps = grid.offsets(events.rank[messages[first]], rows["peer"][messages[first]])
     offsets, which = np.unique(steps, axis=0, return_inverse=True)
@@ -112,8 +116,8 @@ def find_pattern(events: Events) -> Pattern:
     return Pattern(events, grid, offsets, offset, families, family)
 
 
-def _find_grid(events: Events, links: Integers, users: Integers) -> Grid:
-    """The grid that needs the fewest offsets. `links` has a row a pair; `users`, a communicator."""
+def _likely_grids(events: Events, links: Integers) -> list[Grid]:
+    """Those that need the fewest offsets come first. `links` has a row for each pair of ranks."""
     ranks, peers = events.rank[links], events.rows["peer"][links]
     partners = np.bincount(ranks, minlength=1)
     irregular = (
@@ -122,21 +126,34 @@ def _find_grid(events: Events, links: Integers, users: Integers) -> Grid:
     )
     if partners.max() > MAX_PARTNERS:
         raise InputError(irregular)
-    scored = []
-    for shape in (s for axes in range(MAX_AXES) for s in factorings(events.ranks, axes + 1)):
-        if min(shape) == 1:
-            continue
-        direct = Grid(shape, (False,) * len(shape)).offsets(ranks, peers)
-        grid = Grid(shape, tuple(np.ravel((2 * abs(direct) > shape).any(axis=0)).tolist()))
-        offsets = grid.offsets(ranks, peers)
-        if (reach := abs(offsets).max(initial=0)) <= MAX_REACH:
-            scored.append(((grouped(*offsets.T).max(initial=0), reach, len(shape)), grid))
-    if not scored:
+    # A few links rule out most shapes, of which there may be thousands.
+    few = slice(None, None, len(links) // SAMPLED_LINKS + 1)
+    shapes = (shape for axes in range(MAX_AXES) for shape in factorings(events.ranks, axes + 1))
+    likely = (shape for shape in shapes if min(shape) > 1 and _fit(shape, ranks[few], peers[few]))
+    fits = [fit for shape in likely if (fit := _fit(shape, ranks, peers))]
+    if not fits:
         raise InputError(irregular)
-    grids = [grid for _, grid in sorted(scored, key=lambda entry: entry[0])]
+    return [grid for _, grid in sorted(fits, key=lambda fit: fit[0])]
+
+
+def _fit(
+    shape: Shape, ranks: Integers, peers: NDArray[np.int32]
+) -> tuple[tuple[int, ...], Grid] | None:
+    """A score, lowest best, and the grid of this shape. None if some peer is too far away on it."""
+    direct = Grid(shape, (False,) * len(shape)).offsets(ranks, peers)
+    grid = Grid(shape, tuple(np.ravel((2 * abs(direct) > shape).any(axis=0)).tolist()))
+    offsets = grid.shortest(direct)
+    if (reach := abs(offsets).max(initial=0)) > MAX_REACH:
+        return None
+    return (grouped(*offsets.T).max(initial=0), reach, len(shape)), grid
+
+
+def _first_with_slices(events: Events, grids: list[Grid], users: Integers) -> Grid:
+    """The first grid on which the communicator of each of these rows is a slice."""
     groups = {user: events.members(events.rows["comm"][user]) for user in users.tolist()}
+    smallest_first = sorted(groups.values(), key=len)
     for grid in grids:
-        if all(grid.span(members) for members in groups.values()):
+        if all(map(grid.span, smallest_first)):
             return grid
     user = next(user for user, members in groups.items() if not grids[0].span(members))
     raise InputError(

@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.workload import program as ops
-from pdes.workload.extrapolate.events import Integers
 from pdes.workload.extrapolate.pattern import NONE, Grid, Pattern, Span
 from pdes.workload.extrapolate.sizes import Floats
 from pdes.workload.program import Program
-from pdes.workload.traces.calls import starts_of
+from pdes.workload.traces.calls import Integers, starts_of
 
 MAX_TABLE_ENTRIES = 1 << 28
 
@@ -19,7 +18,7 @@ MAX_TABLE_ENTRIES = 1 << 28
 def rebuild(pattern: Pattern, grid: Grid, donors: Integers, factors: Floats) -> Program:
     events, ranks = pattern.events, len(donors)
     _check_entries((len(pattern.offsets) + 2 * len(pattern.families)) * ranks)
-    rows = events.rows.copy()
+    rows = events.rows.view(np.uint8).copy().view(ops.ROW)  # as bytes, which is faster
     rows["size"] = _scaled(rows["size"], factors)
     work = events.are(ops.WORK)
     rows["extra"][work] = _scaled(rows["extra"][work], factors[work])
@@ -47,7 +46,7 @@ def rebuild(pattern: Pattern, grid: Grid, donors: Integers, factors: Floats) -> 
     peers, sizes = _extend_lists(pattern, grid, donors, factors, rows)
     used = np.isin(events.rank, donors)
     return Program(
-        rows=rows[used],
+        rows=rows.compress(used),
         first_row=np.searchsorted(events.rank[used], donors),
         comm_start=starts_of(np.concatenate([np.full(*table.shape) for table in tables])),
         comm_members=np.concatenate([table.ravel() for table in tables]).astype(np.int32),

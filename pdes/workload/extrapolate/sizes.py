@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.workload import program as ops
-from pdes.workload.extrapolate.events import Integers, mixed, numbered
+from pdes.workload.extrapolate.events import mixed, numbered
 from pdes.workload.extrapolate.pattern import Grid, Pattern
 from pdes.workload.program import Collective
+from pdes.workload.traces.calls import Integers
 from pdes.workload.traces.trace import KEPT_TIME
 
 Floats = NDArray[np.float64]

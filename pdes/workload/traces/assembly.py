@@ -5,10 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pdes.jit import inline, routine
-from pdes.workload.traces.calls import CALL, LOCAL, NO_REQUEST, SAME_CALL, Index, starts_of
+from pdes.jit import entry, inline
+from pdes.workload.traces.calls import (
+    CALL,
+    LOCAL,
+    NO_REQUEST,
+    SAME_CALL,
+    Index,
+    Integers,
+    as_integers,
+    starts_of,
+)
 
-Columns = tuple[NDArray[np.int64], ...]
+Columns = tuple[Integers, ...]
 
 MOST_EXPECTED = 1 << 25
 CALL_FIELDS = {"kind": LOCAL, "name": 0, "place": 0, "enter_ns": 0, "exit_ns": 0}
@@ -26,7 +35,7 @@ class Part(NamedTuple):
 
 def assemble(
     common: dict[str, Any], parts: list[Part], table: "RecordList | None" = None
-) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+) -> tuple[NDArray[np.void], Integers]:
     """The records, and where each call's first is. `common` has the CALL_FIELDS of every call."""
     counts = np.ones(len(common["name"]), np.int64)
     for part in parts:
@@ -34,23 +43,18 @@ def assemble(
             np.maximum.at(counts, part.call, part.offset + 1)
     first = starts_of(counts)
     records = table.reserve(first[-1]) if table else np.empty(first[-1], CALL)
-    _fill_calls(records, first, _columns(*(CALL_FIELDS | common).values()))
+    _fill_calls(records, first, as_integers(*(CALL_FIELDS | common).values()))
     for call, fields, offset in parts:
-        _fill_part(records, first, _columns(call, offset, *(PART_FIELDS | fields).values()))
+        _fill_part(records, first, as_integers(call, offset, *(PART_FIELDS | fields).values()))
     return records, first
 
 
-def _columns(*values: Any) -> Columns:
-    """Arrays of one type, so that the kernels compile once. A number becomes an array of one."""
-    return tuple(np.ascontiguousarray(value, np.int64) for value in values)
-
-
-@routine
-def _fill_calls(records: NDArray[np.void], first: NDArray[np.int64], columns: Columns) -> None:
+@entry
+def _fill_calls(records: NDArray[np.void], first: Integers, columns: Columns) -> None:
     kind, name, place, enter_ns, exit_ns = columns
     for at in range(len(name)):
         for index in range(first[at], first[at + 1]):
-            record = records[index]
+            record = records[np.uint64(index)]
             record["kind"], record["name"], record["place"] = _pick(kind, at), name[at], place[at]
             record["enter_ns"], record["exit_ns"] = _pick(enter_ns, at), _pick(exit_ns, at)
             record["flags"], record["request"] = SAME_CALL * (index > first[at]), NO_REQUEST
@@ -58,11 +62,11 @@ def _fill_calls(records: NDArray[np.void], first: NDArray[np.int64], columns: Co
             record["size"] = record["extra"] = 0
 
 
-@routine
-def _fill_part(records: NDArray[np.void], first: NDArray[np.int64], columns: Columns) -> None:
+@entry
+def _fill_part(records: NDArray[np.void], first: Integers, columns: Columns) -> None:
     call, offset, kind, variant, flags, comm, peer, tag, size, extra, request = columns
     for at in range(len(call)):
-        record = records[first[call[at]] + _pick(offset, at)]
+        record = records[np.uint64(first[np.uint64(call[at])] + _pick(offset, at))]
         record["kind"], record["variant"] = _pick(kind, at), _pick(variant, at)
         record["flags"] |= _pick(flags, at)
         record["comm"], record["peer"] = _pick(comm, at), _pick(peer, at)
@@ -71,8 +75,8 @@ def _fill_part(records: NDArray[np.void], first: NDArray[np.int64], columns: Col
 
 
 @inline
-def _pick(column: NDArray[np.int64], at: int) -> int:
-    return column[min(at, len(column) - 1)]
+def _pick(column: Integers, at: int) -> int:
+    return column[np.uint64(min(at, len(column) - 1))]  # unsigned saves a test for the sign
 
 
 class RecordList:

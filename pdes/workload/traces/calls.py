@@ -44,7 +44,6 @@ SPLIT       comm: the parent. tag: colour, negative for none. peer: key. size: t
 CREATE      comm: the parent. request: a group. size: the new handle.
 CART        comm: the parent. List: the grid's dimensions. size: the new handle.
 CART_SUB    comm: the parent. List: 1 for each dimension that remains. size: the new handle.
-MEMBERS     List: the world ranks of a communicator made by its members alone. size: the new handle.
 FORGET      size: a handle that now means a communicator we cannot follow. Calls on it are UNSEEN.
 GROUP       variant (a `GroupOperation`), size: the new group. Its operands are comm, or the group
             in request and a list, or the groups in request and extra.
@@ -57,6 +56,7 @@ If the trace is not timed, a rank ends by waiting for the requests that are stil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,11 +65,12 @@ from pdes.errors import InputError
 from pdes.workload.program import MAX_RANKS
 
 Index = NDArray[np.integer]
+Integers = NDArray[np.int64]
 
 # Kinds. These are plain integers because kernels compile them in as constants.
 LOCAL, BEGIN, FINISH, POLL, UNMODELLED, UNSEEN, COMPUTE, WORK = range(8)
 SEND, RECEIVE, COLLECTIVE, START, WAIT, WAIT_ALL, FREE, CANCEL = range(8, 16)
-SPLIT, CREATE, CART, CART_SUB, MEMBERS, FORGET, GROUP = range(16, 23)
+SPLIT, CREATE, CART, CART_SUB, FORGET, GROUP = range(16, 22)
 
 # Flags, beside the program's GPU, SYNCHRONOUS and BUFFERED
 SAME_CALL, PERSISTENT, VARIED, TOTALS, MATCHED, CANCELLED = (1 << bit for bit in range(3, 9))
@@ -82,7 +83,6 @@ ANY_OR_NOBODY = -5  # a source, where a tracer writes both alike
 SELF = -1  # the handle of MPI_COMM_SELF; that of MPI_COMM_WORLD is WORLD
 
 MAX_RECORDS = 2_000_000_000
-MAX_BYTES = 1 << 50
 MAX_GAP_NS = 50 * 86_400 * 10**9
 
 CALL = np.dtype(
@@ -132,11 +132,11 @@ class Calls:
     """Rank r's calls are `records[rank_start[r]:rank_start[r + 1]]`."""
 
     records: NDArray[np.void]
-    rank_start: NDArray[np.int64]
+    rank_start: Integers
     names: Sequence[str]
     source: Source
     timed: bool = True
-    data: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    data: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
     # Handles that mean the same on every rank from the start, with their members' world ranks.
     communicators: dict[int, Index] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
@@ -146,11 +146,11 @@ class Calls:
     def ranks(self) -> int:
         return len(self.rank_start) - 1
 
-    def rank_of(self, index: Index) -> NDArray[np.int64]:
-        return np.searchsorted(self.rank_start, index, side="right") - 1
+    def rank_of(self, index: Index | int) -> Integers:
+        return rank_of(self.rank_start, index)
 
     def where(self, index: int) -> str:
-        rank = int(self.rank_of(np.asarray(index)))
+        rank = int(self.rank_of(index))
         record = self.records[index]
         place = self.source.describe(rank, record["place"])
         return f"{place} (rank {rank}, {self.names[record['name']]})"
@@ -164,30 +164,20 @@ class Calls:
             first = int(index[0])
             raise self.error(first, cause if isinstance(cause, str) else cause(first))
 
-    def list_of(self, index: int) -> NDArray[np.int64]:
+    def list_of(self, index: int) -> Integers:
         at = int(self.records["extra"][index])
         if not (0 <= at < len(self.data) and 0 <= self.data[at] < len(self.data) - at):
             raise self.error(index, "its list is cut short")
         return self.data[at + 1 : at + 1 + self.data[at]]
 
 
-def latest(
-    rank_start: Index, definitions: Index, defined: Index, uses: Index, used: Index
-) -> NDArray[np.int64]:
-    """For each use of a handle, which of its rank's earlier definitions holds, or -1.
+def rank_of(rank_start: Index, index: Index | int) -> Integers:
+    return np.searchsorted(rank_start, index, side="right") - 1
 
-    `definitions` and `uses` are record numbers, and `defined` and `used` are their handles.
-    """
-    if not len(definitions):
-        return np.full(len(uses), -1)
-    handles, number = np.unique(defined, return_inverse=True)
-    keys = number * rank_start[-1] + definitions
-    order = np.argsort(keys)
-    wanted = np.searchsorted(handles, used) * rank_start[-1] + uses
-    found = order[np.searchsorted(keys[order], wanted) - 1]
-    holds = (defined[found] == used) & (definitions[found] < uses)
-    holds &= definitions[found] >= rank_start[np.searchsorted(rank_start, uses, side="right") - 1]
-    return np.where(holds, found, -1)
+
+def as_integers(*values: Any) -> tuple[Integers, ...]:
+    """Arrays of one type, so that a kernel compiles once. A number becomes an array of one."""
+    return tuple(np.ascontiguousarray(value, np.int64) for value in values)
 
 
 def new_records(count: int) -> NDArray[np.void]:
@@ -197,17 +187,17 @@ def new_records(count: int) -> NDArray[np.void]:
     return records
 
 
-def starts_of(counts: Sequence[int] | Index) -> NDArray[np.int64]:
+def starts_of(counts: Sequence[int] | Index) -> Integers:
     """Where each of consecutive runs starts, and where the last one ends."""
     starts = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=starts[1:])
     return starts
 
 
-def spread(counts: Index) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def spread(counts: Index) -> tuple[Integers, Integers]:
     """For each item of consecutive runs: the number of its run, and its position in it."""
     run = np.repeat(np.arange(len(counts)), counts)
-    return run, np.arange(len(run)) - starts_of(counts)[run]
+    return run, np.arange(len(run)) - starts_of(counts).take(run)
 
 
 def check_ranks(ranks: float, place: str) -> int:

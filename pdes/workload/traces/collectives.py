@@ -1,25 +1,27 @@
 """Lines up each collective's records across its ranks, checks that they agree, and sizes it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pdes.workload.check import MAX_COLLECTIVE_BYTES
+from pdes.jit import entry
+from pdes.workload.check import MAX_BYTES, MAX_COLLECTIVE_BYTES
 from pdes.workload.program import Collective
 from pdes.workload.traces.calls import (
     LISTED,
-    MAX_BYTES,
     TOTALS,
     UNKNOWN,
     VARIED,
     Calls,
+    Index,
+    Integers,
+    as_integers,
     spread,
     starts_of,
 )
 from pdes.workload.traces.communicators import Communicators
-
-Integers = NDArray[np.int64]
 
 ROOTED = [Collective.BCAST, Collective.REDUCE, Collective.GATHER, Collective.SCATTER]
 NO_LIST = -1
@@ -27,44 +29,52 @@ NO_LIST = -1
 MAX_ESTIMATED_PAIRS = 20_000_000
 
 
-@dataclass
 class Lists:
     """The program's lists, as they are gathered."""
 
-    lengths: list[Integers] = field(default_factory=lambda: [np.zeros(0, np.int64)])
-    peers: list[NDArray[np.integer]] = field(default_factory=lambda: [np.zeros(0, np.int32)])
-    sizes: list[Integers] = field(default_factory=lambda: [np.zeros(0, np.int64)])
+    def __init__(self) -> None:
+        self.lengths = [np.zeros(0, np.int64)]
+        self.peers = [np.zeros(0, np.int32)]
+        self.sizes = [np.zeros(0, np.int64)]
 
-    def add(self, lengths: Integers, peers: NDArray[np.integer], sizes: Integers) -> Integers:
+    def add(self, lengths: Integers, peers: Index, sizes: Integers) -> Integers:
         """Append lists, and return their numbers."""
         first = sum(map(len, self.lengths))
         self.lengths.append(lengths)
-        self.peers.append(peers)
+        self.peers.append(peers.astype(np.int32, copy=False))
         self.sizes.append(sizes)
         return first + np.arange(len(lengths))
 
 
 @dataclass(frozen=True)
 class Lineup:
-    """Collective records, ordered by call and then by position in the communicator."""
+    """Collective records, and the call that each is a part of."""
 
     index: Integers
-    rank: Integers
-    position: Integers
-    width: Integers  # the size of the communicator
+    call: Integers
+    position: Index  # in the communicator
+    width: Index  # the size of the communicator
 
-    @property
-    def leader(self) -> Integers:
-        """Where the same call's first member is."""
-        return np.arange(len(self.index)) - self.position
-
-    def select(self, chosen: NDArray[np.bool_]) -> "Lineup":
+    def __getitem__(self, chosen: Any) -> "Lineup":
         return Lineup(*(column[chosen] for column in vars(self).values()))
 
-    def reduce(self, operation: np.ufunc, values: NDArray[np.generic]) -> NDArray[np.int64]:
+    def by_call(self, chosen: NDArray[np.bool_]) -> "Lineup":
+        """Some whole calls, one after another, each in order of position."""
+        some = self[np.flatnonzero(chosen)]
+        return some[np.lexsort((some.position, some.call))]
+
+    def reduce(self, operation: np.ufunc, values: NDArray[Any], initial: int = 0) -> NDArray[Any]:
         """Combine the values of each call, and give the outcome to all its members."""
-        first = np.flatnonzero(self.position == 0)
-        return np.repeat(operation.reduceat(values, first), self.width[first])
+        outcome = np.full(self.call.max(initial=0) + 1, initial, values.dtype)
+        operation.at(outcome, self.call, values)
+        return outcome.take(self.call)
+
+
+class Pairs(NamedTuple):
+    """Record i of a lineup sends `sizes[start[i] + p]` bytes to the member at position p."""
+
+    start: Integers
+    sizes: Integers
 
 
 def resolve_collectives(calls: Calls, index: Integers, comms: Communicators) -> Lists:
@@ -72,84 +82,112 @@ def resolve_collectives(calls: Calls, index: Integers, comms: Communicators) -> 
     lists = Lists()
     if not len(index):
         return lists
-    records = calls.records
     lineup = line_up(calls, index, comms)
-    index = lineup.index
-    variant = records["variant"][index]
-    calls.refuse(index[variant > max(Collective)], "it is no known collective")
-    records["peer"][index[~np.isin(variant, ROOTED)]] = 0
-    check_agreement(calls, lineup)
-    listed = lineup.select(records["flags"][index] & LISTED > 0)
-    records["size"][listed.index] = calls.data[list_starts(calls, listed) + listed.position]
-    sizes = records["size"][index]
-    largest = np.minimum(MAX_BYTES, MAX_COLLECTIVE_BYTES // lineup.width)
-    wrong = ((sizes < 0) & (sizes != UNKNOWN)) | (sizes > largest)
-    calls.refuse(index[wrong], "its size is out of range")
-
+    variant, flags = calls.records["variant"][index], calls.records["flags"][index]
+    settle_roots(calls, lineup, variant)
+    sizes = own_sizes(calls, lineup, flags)
     pairwise = variant == Collective.ALLTOALLV
-    records["extra"][index[~pairwise]] = NO_LIST
-    settle_sizes(calls, lineup.select(~pairwise), lists)
-    totals = lineup.reduce(np.maximum, records["flags"][index] & TOTALS) > 0
-    for chosen, find_pairs in ((pairwise & ~totals, listed_pairs), (pairwise & totals, estimate)):
-        if chosen.any():
-            list_pairs(calls, *find_pairs(calls, lineup.select(chosen)), lists)
+    if not pairwise.any():
+        settle_sizes(calls, lineup, sizes, flags, lists)
+        return lists
+    settle_sizes(calls, lineup[~pairwise], sizes[~pairwise], flags[~pairwise], lists)
+    totals = lineup.reduce(np.maximum, flags & TOTALS) > 0
+    listed, estimated = lineup.by_call(pairwise & ~totals), lineup.by_call(pairwise & totals)
+    list_pairs(calls, listed, Pairs(list_starts(calls, listed), calls.data), lists)
+    if len(estimated.index):
+        estimate(calls, estimated, lists)
     return lists
 
 
 def line_up(calls: Calls, index: Integers, comms: Communicators) -> Lineup:
-    widths = np.diff(comms.start)
-    comm_of_seat, position_of_seat = spread(widths)
-    seat_keys = comm_of_seat * calls.ranks + comms.members
-    order = np.argsort(seat_keys)
-    rank = calls.rank_of(index)
-    comm = calls.records["comm"][index].astype(np.int64)
-    keys = comm * calls.ranks + rank
-    seat = order[np.searchsorted(seat_keys[order], keys, side="right") - 1]
-    calls.refuse(index[seat_keys[seat] != keys], "the rank is not a member of that communicator")
+    """A seat is one rank's place in one communicator. Its nth record is part of the nth call."""
+    widths = np.diff(comms.start).astype(np.int32)
+    seats = np.argsort(comms.members, kind="stable")  # by rank, then by communicator
+    seat_start = starts_of(np.bincount(comms.members))
+    comm = calls.records["comm"][index]
+    seat, number, counts = np.empty_like(index), np.empty_like(index), np.zeros_like(seats)
+    columns = as_integers(np.searchsorted(index, calls.rank_start), seat_start, seats)
+    _take_seats(columns, spread(widths)[0], comm, np.full(len(widths), -1), seat, number, counts)
+    calls.refuse(index[seat < 0], "the rank is not a member of that communicator")
 
-    counts = np.bincount(seat, minlength=len(seat_keys))
-    number = np.empty_like(index)
-    number[np.argsort(seat, kind="stable")] = spread(counts)[1]
     fewest = np.minimum.reduceat(counts, comms.start[:-1])
-    for at in np.flatnonzero(number >= fewest[comm])[:1]:
-        absent = comms.members[(comm_of_seat == comm[at]) & (counts == fewest[comm[at]])][0]
+    for at in np.flatnonzero(number >= fewest.take(comm))[:1]:
+        first, least = comms.start[comm[at]], fewest[comm[at]]
+        absent = comms.members[first + np.argmax(counts[first:] == least)]
         cause = f"this is collective {number[at] + 1} on its communicator, but rank {absent} makes"
-        raise calls.error(index[at], f"{cause} only {fewest[comm[at]]}")
-
-    position, width = position_of_seat[seat], widths[comm]
-    table = np.empty_like(index)
-    table[starts_of(fewest * widths)[comm] + number * width + position] = np.arange(len(index))
-    return Lineup(index[table], rank[table], position[table], width[table])
+        raise calls.error(index[at], f"{cause} only {least}")
+    number += starts_of(fewest).take(comm)
+    seat -= comms.start.take(comm)
+    return Lineup(index, number, seat, widths.take(comm))
 
 
-def check_agreement(calls: Calls, lineup: Lineup) -> None:
-    index, leader = lineup.index, lineup.leader
-    root = calls.records["peer"][index]
+@entry
+def _take_seats(
+    columns: tuple[Integers, ...],
+    comm_of_seat: Integers,
+    comm: NDArray[np.int32],
+    own_seat: Integers,
+    seat: Integers,
+    number: Integers,
+    counts: Integers,
+) -> None:
+    """Fill in each record's seat or -1, its number on that seat, and each seat's count."""
+    record_start, seat_start, seats = columns
+    for rank in range(len(record_start) - 1):
+        for at in range(seat_start[rank], seat_start[rank + 1]):
+            own_seat[comm_of_seat[seats[at]]] = seats[at]
+        for at in range(record_start[rank], record_start[rank + 1]):
+            seat[at] = own_seat[comm[at]]
+            number[at] = counts[seat[at]]
+            counts[seat[at]] += 1
+        for at in range(seat_start[rank], seat_start[rank + 1]):
+            own_seat[comm_of_seat[seats[at]]] = -1
+
+
+def settle_roots(calls: Calls, lineup: Lineup, variant: NDArray[np.uint8]) -> None:
+    """Check that the members of each call agree on what it is, and on its root."""
+    index = lineup.index
+    calls.refuse(index[variant > max(Collective)], "it is no known collective")
+    is_rooted = np.isin(np.arange(len(Collective)), ROOTED)
+    calls.records["peer"][index] = root = calls.records["peer"][index] * is_rooted.take(variant)
     calls.refuse(index[(root < 0) | (root >= lineup.width)], "its root is not in the communicator")
-    for values, what in ((calls.records["variant"][index], "collective"), (root, "root")):
-        for at in np.flatnonzero(values != values[leader])[:1]:
+    leader = lineup.reduce(np.maximum, np.arange(len(index)) * (lineup.position == 0))
+    for values, what in ((variant, "collective"), (root, "root")):
+        for at in np.flatnonzero(values != values.take(leader))[:1]:
             other = calls.where(index[leader[at]])
             raise calls.error(index[at], f"it disagrees about the {what} with {other}")
 
 
-def settle_sizes(calls: Calls, lineup: Lineup, lists: Lists) -> None:
+def own_sizes(calls: Calls, lineup: Lineup, flags: NDArray[np.uint16]) -> Integers:
+    sizes, at = calls.records["size"][lineup.index], np.flatnonzero(flags & LISTED)
+    sizes[at] = calls.data[list_starts(calls, lineup[at]) + lineup.position[at]]
+    too_large = (sizes > MAX_BYTES) | (sizes * lineup.width.astype(float) > MAX_COLLECTIVE_BYTES)
+    wrong = ((sizes < 0) & (sizes != UNKNOWN)) | too_large
+    calls.refuse(lineup.index[wrong], "its size is out of range")
+    return sizes
+
+
+def settle_sizes(
+    calls: Calls, lineup: Lineup, sizes: Integers, flags: NDArray[np.uint16], lists: Lists
+) -> None:
     records, index = calls.records, lineup.index
-    sizes = records["size"][index]
-    largest = lineup.reduce(np.maximum, sizes).clip(0)
-    sizes = np.where(sizes == UNKNOWN, largest, sizes)
-    uneven = largest != lineup.reduce(np.minimum, sizes)
-    varied = uneven & (lineup.reduce(np.maximum, records["flags"][index] & VARIED) > 0)
-    for at in np.flatnonzero((sizes != largest) & ~varied)[:1]:
-        count = np.count_nonzero(uneven & ~varied & (lineup.position == 0))
+    largest = lineup.reduce(np.maximum, sizes)
+    records["size"][index], records["extra"][index] = largest, NO_LIST
+    smaller = (sizes != largest) & (sizes != UNKNOWN)
+    if not smaller.any():
+        return
+    varied = lineup.reduce(np.maximum, flags & VARIED) > 0
+    for at in np.flatnonzero(smaller & ~varied)[:1]:
+        count = len(np.unique(lineup.call[smaller & ~varied]))
         calls.notices.append(
             f"Ranks disagree about the size of {count:,} of the collectives, so the largest was "
             f"used. The first is {calls.where(index[at])}: {sizes[at]:,} bytes, not "
             f"{largest[at]:,}."
         )
-    records["size"][index] = largest
-    listed = lineup.select(varied)
-    widths = listed.width[listed.position == 0]
-    numbers = lists.add(widths, listed.rank, sizes[varied])
+    listed = lineup.by_call(varied & lineup.reduce(np.logical_or, smaller))
+    blocks = np.where(smaller, sizes, largest)[np.searchsorted(index, listed.index)]
+    widths = listed.width[listed.position == 0].astype(np.int64)
+    numbers = lists.add(widths, calls.rank_of(listed.index), blocks)
     records["extra"][listed.index] = np.repeat(numbers, widths)
 
 
@@ -162,17 +200,7 @@ def list_starts(calls: Calls, lineup: Lineup) -> Integers:
     return at + 1
 
 
-def listed_pairs(calls: Calls, lineup: Lineup) -> tuple[Lineup, Integers]:
-    """The bytes from each record to each member of its communicator."""
-    starts = list_starts(calls, lineup)
-    sender, target = spread(lineup.width)
-    sizes = calls.data[starts[sender] + target]
-    wrong = (sizes < 0) | (sizes > MAX_BYTES)
-    calls.refuse(lineup.index[sender[wrong]], "a size is out of range")
-    return lineup, sizes
-
-
-def estimate(calls: Calls, lineup: Lineup) -> tuple[Lineup, Integers]:
+def estimate(calls: Calls, lineup: Lineup, lists: Lists) -> None:
     """Share out each rank's bytes in proportion to what the others received."""
     records, index = calls.records, lineup.index
     sent, received = records["size"][index], records["extra"][index].clip(0, MAX_BYTES)
@@ -185,24 +213,50 @@ def estimate(calls: Calls, lineup: Lineup) -> tuple[Lineup, Integers]:
     )
     if too_many:
         records["variant"][index] = Collective.ALLTOALL
-        records["size"][index] = np.rint(total / lineup.width**2)
+        records["size"][index] = np.rint(total / lineup.width.astype(float) ** 2)
         records["extra"][index] = NO_LIST
-        return lineup.select(np.zeros(len(index), bool)), np.zeros(0, np.int64)
+        return
     sender, target = spread(lineup.width)
-    share = (received / total)[lineup.leader[sender] + target]
-    return lineup, np.rint(sent[sender] * share).astype(np.int64)
+    share = (received / total)[sender - lineup.position[sender] + target]
+    sizes = np.rint(sent[sender] * share).astype(np.int64)
+    list_pairs(calls, lineup, Pairs(starts_of(lineup.width)[:-1], sizes), lists)
 
 
-def list_pairs(calls: Calls, lineup: Lineup, sizes: Integers, lists: Lists) -> None:
-    """Make each record's lists of sends and of sources, nearest first."""
-    owner, distance = spread(lineup.width)
-    position, width, leader = lineup.position[owner], lineup.width[owner], lineup.leader[owner]
-    row = starts_of(lineup.width)
+def list_pairs(calls: Calls, lineup: Lineup, pairs: Pairs, lists: Lists) -> None:
+    """Make each record's lists of sends and of sources."""
+    columns = as_integers(calls.rank_of(lineup.index), lineup.position, lineup.width)
+    most = int(lineup.width.sum())  # pages that stay untouched cost no memory
     for name, direction in (("extra", 1), ("tag", -1)):
-        other = (position + direction * distance) % width
-        pair_bytes = sizes[row[owner] + other if direction > 0 else row[leader + other] + position]
-        used = (pair_bytes > 0) & (distance > 0)
-        lengths = np.bincount(owner[used], minlength=len(lineup.index))
-        peers = lineup.rank[(leader + other)[used]]
-        calls.records[name][lineup.index] = lists.add(lengths, peers, pair_bytes[used])
+        lengths = np.zeros(len(lineup.index), np.int64)
+        peers, sizes = np.empty(most, np.int32), np.empty(most, np.int64)
+        _list_partners(columns, pairs, direction, lengths, peers, sizes)
+        calls.refuse(lineup.index[lengths < 0], "a size is out of range")
+        used = lengths.sum()
+        calls.records[name][lineup.index] = lists.add(lengths, peers[:used], sizes[:used])
     calls.records["size"][lineup.index] = 0
+
+
+@entry
+def _list_partners(
+    columns: tuple[Integers, ...],
+    pairs: Pairs,
+    direction: int,
+    lengths: Integers,
+    peers: NDArray[np.int32],
+    sizes: Integers,
+) -> None:
+    """List targets upwards or sources downwards, nearest first. A bad size gives a length of -1."""
+    rank, position, width = columns
+    used = 0
+    for at in range(len(rank)):
+        for distance in range(width[at]):
+            other = at - position[at] + (position[at] + direction * distance) % width[at]
+            sender, target = (at, other) if direction > 0 else (other, at)
+            size = pairs.sizes[pairs.start[sender] + position[target]]
+            if not 0 <= size <= MAX_BYTES:
+                lengths[sender] = -1
+                return
+            if size and distance:
+                peers[used], sizes[used] = rank[other], size
+                lengths[at] += 1
+                used += 1

@@ -1,8 +1,9 @@
 """Rebuilds communicators by following the calls that made them, on all ranks together."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Generator
 from dataclasses import dataclass
+from itertools import compress
 from math import prod
 from typing import NamedTuple
 
@@ -17,20 +18,19 @@ from pdes.workload.traces.calls import (
     CREATE,
     FORGET,
     GROUP,
-    MEMBERS,
     NO_REQUEST,
     SELF,
     SPLIT,
     UNKNOWN,
     Calls,
-    GroupOperation,
-    latest,
+    Index,
     starts_of,
 )
+from pdes.workload.traces.groups import EMPTY, Group, Groups
+from pdes.workload.traces.handles import latest
 from pdes.workload.traces.names import kind_of_call
 
-Ranks = NDArray[np.integer]
-NO_RANKS = np.zeros(0, np.int32)
+NO_COLOUR = -1
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Choice(NamedTuple):
     grid: tuple[int, ...] = ()
 
 
-def resolve_communicators(calls: Calls, kinds: NDArray[np.uint8], uses: Ranks) -> Communicators:
+def resolve_communicators(calls: Calls, kinds: NDArray[np.uint8], uses: Index) -> Communicators:
     """Replace each handle by a communicator's number or UNKNOWN, and each split by a barrier.
 
     `uses` are the records whose handle is not the world's.
@@ -61,10 +61,10 @@ def resolve_communicators(calls: Calls, kinds: NDArray[np.uint8], uses: Ranks) -
     follower = Follower(calls)
     follower.follow(makers)
 
-    definitions = np.array(list(follower.made), np.int64)
+    definitions = np.array(sorted(follower.made), np.int64)
     handles = records["comm"][uses]
     found = latest(calls.rank_start, definitions, records["size"][definitions], uses, handles)
-    numbers = np.array([*follower.made.values(), UNKNOWN])[found]
+    numbers = np.array([*map(follower.made.get, definitions.tolist()), UNKNOWN])[found]
     numbers[found < 0] = follower.given_numbers(uses[found < 0], handles[found < 0])
     records["comm"][uses] = numbers
 
@@ -75,8 +75,8 @@ def resolve_communicators(calls: Calls, kinds: NDArray[np.uint8], uses: Ranks) -
     barrier = {"variant": Collective.BARRIER, "peer": 0, "size": 0, "request": NO_REQUEST}
     for name, value in barrier.items():
         records[name][makers] = value
-    sizes = [len(members) for members in follower.members]
-    return Communicators(starts_of(sizes), np.concatenate(follower.members).astype(np.int32))
+    members = [group.members for group in follower.communicators]
+    return Communicators(starts_of([*map(len, members)]), np.concatenate(members).astype(np.int32))
 
 
 class Follower:
@@ -84,17 +84,17 @@ class Follower:
 
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
-        self.members: list[Ranks] = [np.arange(calls.ranks)]
+        self.communicators = [Group(np.arange(calls.ranks))]
+        self.groups = Groups(calls)
         self.grids: dict[int, tuple[int, ...]] = {}
-        self.positions: dict[int, dict[int, int]] = {}
         self.shared: dict[object, int] = {}
         self.made: dict[int, int] = {}  # by record
 
-    def add(self, members: Ranks) -> int:
-        self.members.append(members)
-        return len(self.members) - 1
+    def add(self, members: Index) -> int:
+        self.communicators.append(Group(members))
+        return len(self.communicators) - 1
 
-    def share(self, identity: object, members: Ranks) -> int:
+    def share(self, identity: object, members: Index) -> int:
         if identity not in self.shared:
             self.shared[identity] = self.add(members)
         return self.shared[identity]
@@ -107,20 +107,13 @@ class Follower:
             return self.share(handle, self.calls.communicators[handle])
         return WORLD if handle == WORLD else UNKNOWN
 
-    def given_numbers(self, uses: Ranks, handles: Ranks) -> NDArray[np.int64]:
+    def given_numbers(self, uses: Index, handles: Index) -> NDArray[np.int64]:
         ranks = np.where(handles == SELF, self.calls.rank_of(uses), 0)
         pairs, which = np.unique(ranks + handles * np.int64(self.calls.ranks), return_inverse=True)
         split_pairs = (divmod(pair, self.calls.ranks) for pair in pairs.tolist())
         return np.array([self.given(rank, handle) for handle, rank in split_pairs], np.int64)[which]
 
-    def position(self, index: int, comm: int, rank: int) -> int:
-        if comm not in self.positions:
-            self.positions[comm] = {r: at for at, r in enumerate(self.members[comm].tolist())}
-        if rank not in self.positions[comm]:
-            raise self.calls.error(index, "the rank is not a member of that communicator")
-        return self.positions[comm][rank]
-
-    def follow(self, makers: Ranks) -> None:
+    def follow(self, makers: Index) -> None:
         ranks, first = np.unique(self.calls.rank_of(makers), return_index=True)
         parts = zip(ranks.tolist(), np.split(makers, first)[1:], strict=True)
         runs = {rank: self.run_rank(rank, part) for rank, part in parts}
@@ -130,102 +123,69 @@ class Follower:
             rank = ready.popleft()
             if choice := next(runs[rank], None):
                 arrived[choice.parent][rank] = choice
-                if len(arrived[choice.parent]) == len(self.members[choice.parent]):
+                if len(arrived[choice.parent]) == len(self.communicators[choice.parent]):
                     self.divide(choice.parent, arrived[choice.parent])
                     ready.extend(arrived.pop(choice.parent))
         for parent, choices in arrived.items():
-            absent = next(rank for rank in self.members[parent] if rank not in choices)
+            absent = next(
+                rank for rank in self.communicators[parent].position if rank not in choices
+            )
             index = next(iter(choices.values())).record
             raise self.calls.error(index, f"rank {absent} never joins in making this communicator")
 
     def divide(self, parent: int, choices: dict[int, Choice]) -> None:
         colours = defaultdict(list)
-        for rank in sorted(self.members[parent].tolist(), key=lambda rank: choices[rank].key):
+        for rank in sorted(self.communicators[parent].position, key=lambda rank: choices[rank].key):
             colours[choices[rank].colour].append(rank)
         for colour, ranks in colours.items():
             comm = self.add(np.array(ranks)) if colour >= 0 else UNKNOWN
             self.grids[comm] = choices[ranks[0]].grid
             self.made.update((choices[rank].record, comm) for rank in ranks)
 
-    def run_rank(self, rank: int, indices: Ranks) -> Generator[Choice, None, None]:
+    def run_rank(self, rank: int, indices: Index) -> Generator[Choice, None, None]:
         handles: dict[int, int] = {}
-        groups: dict[int, Ranks] = {}
-        seen: Counter[bytes] = Counter()
-        fields = self.calls.records[indices][["kind", "comm", "request", "size"]].tolist()
-        for index, (kind, handle, group, new) in zip(indices.tolist(), fields, strict=True):
+        groups: dict[int, Group] = {}
+        fields = self.calls.records[["kind", "comm", "request", "size", "tag", "peer"]][indices]
+        for index, values in zip(indices.tolist(), fields.tolist(), strict=True):
+            kind, handle, group, new, colour, key = values
             parent = handles[handle] if handle in handles else self.given(rank, handle)
+            whole = EMPTY if parent == UNKNOWN else self.communicators[parent]
             if kind == GROUP:
-                groups[new] = self.make_group(index, parent, groups)
+                groups[new] = self.groups.make(index, whole, groups)
                 continue
-            if kind == MEMBERS:
-                members = self.listed_members(index, rank)
-                seen[members.tobytes()] += 1
-                self.made[index] = self.share((members.tobytes(), seen[members.tobytes()]), members)
-            elif kind == FORGET or parent == UNKNOWN:
+            if kind == FORGET or parent == UNKNOWN:
                 self.made[index] = UNKNOWN
+            elif rank not in whole.position:
+                raise self.calls.error(index, "the rank is not a member of that communicator")
+            elif kind == SPLIT:
+                yield Choice(index, parent, colour, key, self.grids.get(parent, ()))
+            elif kind == CREATE:
+                yield choose_group(index, parent, rank, groups.get(group, EMPTY))
+            elif kind == CART:
+                yield self.choose_grid(index, parent, whole.position[rank])
             else:
-                yield self.choose(index, rank, parent, groups.get(group, NO_RANKS))
+                yield self.choose_slice(index, parent, whole.position[rank])
             handles[new] = self.made[index]
 
-    def listed_members(self, index: int, rank: int) -> Ranks:
-        members = self.pick(index, self.members[WORLD], self.calls.list_of(index))
-        if rank not in members:
-            raise self.calls.error(index, "the rank is not among the members")
-        return members
+    def choose_grid(self, index: int, parent: int, position: int) -> Choice:
+        grid = tuple(self.calls.list_of(index).tolist())
+        if min(grid, default=1) < 1 or prod(grid) > len(self.communicators[parent]):
+            raise self.calls.error(index, f"a grid of {grid} does not fit the communicator")
+        return Choice(index, parent, 0 if position < prod(grid) else NO_COLOUR, 0, grid)
 
-    def choose(self, index: int, rank: int, parent: int, group: Ranks) -> Choice:
-        record = self.calls.records[index]
-        position = self.position(index, parent, rank)
-        grid = self.grids.get(parent, ())
-        if record["kind"] == SPLIT:
-            return Choice(index, parent, int(record["tag"]), int(record["peer"]), grid)
-        if record["kind"] == CREATE:
-            at = np.flatnonzero(group == rank)
-            return Choice(index, parent, *((int(group[0]), int(at[0])) if len(at) else (-1, 0)))
-        listed = tuple(self.calls.list_of(index).tolist())
-        if record["kind"] == CART:
-            if min(listed, default=1) < 1 or prod(listed) > len(self.members[parent]):
-                raise self.calls.error(index, f"a grid of {listed} does not fit the communicator")
-            return Choice(index, parent, 0 if position < prod(listed) else -1, 0, listed)
-        if len(listed) != len(grid):
-            raise self.calls.error(index, f"the communicator is no {len(listed)}-dimensional grid")
+    def choose_slice(self, index: int, parent: int, position: int) -> Choice:
+        grid, kept = self.grids.get(parent, ()), self.calls.list_of(index).tolist()
+        if len(kept) != len(grid):
+            raise self.calls.error(index, f"the communicator is no {len(kept)}-dimensional grid")
         colour = 0
-        for extent, remains in zip(grid[::-1], listed[::-1], strict=True):
+        for extent, remains in zip(grid[::-1], kept[::-1], strict=True):
             position, coordinate = divmod(position, extent)
             colour = colour * extent + (0 if remains else coordinate)
-        remaining = tuple(extent for extent, remains in zip(grid, listed, strict=True) if remains)
-        return Choice(index, parent, colour, 0, remaining)
+        return Choice(index, parent, colour, 0, tuple(compress(grid, kept)))
 
-    def make_group(self, index: int, comm: int, groups: dict[int, Ranks]) -> Ranks:
-        record = self.calls.records[index]
-        operation = GroupOperation(record["variant"])
-        if operation == GroupOperation.OF_COMM:
-            return NO_RANKS if comm == UNKNOWN else self.members[comm]
-        first = groups.get(int(record["request"]), NO_RANKS)
-        if operation >= GroupOperation.UNION:
-            second = groups.get(int(record["extra"]), NO_RANKS)
-        elif operation >= GroupOperation.INCLUDE_RANGES:
-            second = self.pick(index, first, self.expand_ranges(index, len(first)))
-        else:
-            second = self.pick(index, first, self.calls.list_of(index))
-        if operation in (GroupOperation.INCLUDE, GroupOperation.INCLUDE_RANGES):
-            return second
-        if operation == GroupOperation.UNION:
-            return np.concatenate([first, second[~np.isin(second, first)]])
-        return first[np.isin(first, second, invert=operation != GroupOperation.INTERSECTION)]
 
-    def expand_ranges(self, index: int, size: int) -> Ranks:
-        listed = self.calls.list_of(index)
-        if len(listed) % 3 or not listed[2::3].all():
-            raise self.calls.error(index, "each range needs a first rank, a last and a stride")
-        triples = listed.reshape(-1, 3).tolist()
-        ranges = [range(a, b + (1 if step > 0 else -1), step) for a, b, step in triples]
-        if sum(map(len, ranges)) > size:
-            raise self.calls.error(index, f"the ranges hold more than the group's {size} ranks")
-        return np.array([at for part in ranges for at in part], np.int64)
-
-    def pick(self, index: int, group: Ranks, positions: Ranks) -> Ranks:
-        inside = ((positions >= 0) & (positions < len(group))).all()
-        if not inside or len(np.unique(positions)) < len(positions):
-            raise self.calls.error(index, f"it needs distinct ranks below {len(group)}")
-        return group[positions]
+def choose_group(index: int, parent: int, rank: int, group: Group) -> Choice:
+    """Index may name different groups, if none overlap. Each goes by its first member."""
+    if rank not in group.position:
+        return Choice(index, parent, NO_COLOUR, 0)
+    return Choice(index, parent, int(group.members[0]), group.position[rank])

@@ -12,8 +12,16 @@ import numpy as np
 from pdes.workload.program import ANY, NOBODY, WORLD, Collective
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.assembly import Part, RecordList, assemble
-from pdes.workload.traces.calls import Calls, GroupOperation, Index, Source, spread, starts_of
-from pdes.workload.traces.dumpi_decoded import NAMES, Decoded, Integers
+from pdes.workload.traces.calls import (
+    Calls,
+    GroupOperation,
+    Index,
+    Integers,
+    Source,
+    spread,
+    starts_of,
+)
+from pdes.workload.traces.dumpi_decoded import NAMES, Decoded
 from pdes.workload.traces.dumpi_types import DataTypes
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.names import kind_of_call, mode_of_send

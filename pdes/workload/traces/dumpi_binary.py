@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.jit import inline, routine
+from pdes.jit import entry, inline
 from pdes.workload.traces.calls import Index, Source, check_ranks
-from pdes.workload.traces.dumpi import read_ranks
+from pdes.workload.traces.dumpi import GROUP_BYTES, read_ranks
 from pdes.workload.traces.dumpi_decoded import LABELS, LAYOUTS, NAMES, Decoded, rank_files
 from pdes.workload.traces.tokens import read_bytes
 from pdes.workload.traces.trace import Trace
 
 Bytes = NDArray[np.uint8]
+Values = NDArray[np.int32]
 
 MAGIC = b"\xff\xaa\xddDUMPI"
 OLDEST_VERSION = (0, 6, 9)
@@ -27,7 +28,7 @@ HAS_STATUS, HAS_CPU_TIME, HAS_WALL_TIME, HAS_THREAD, HAS_COUNTERS = 3, 4, 8, 64,
 CLOCK_WRAP_NS = 65_536 * 10**9
 STATUS_BYTES, STATUS_VALUES = 14, 3
 MAX_TYPES = 1 << 15
-PADDING = bytes(512)  # more than a record's fixed fields, which are read before they are checked
+INDEX_BYTES = 64  # end the file. They outlast a record's times, which are read without a check.
 
 # A field's code is its width in bytes, plus these.
 WIDTH, LIST, NESTED, STATUSES, ONLY_ROOT, IS_ROOT, IS_RANK = 15, 16, 32, 64, 128, 256, 512
@@ -46,10 +47,15 @@ def _field_code(text: str) -> int:
     )
 
 
-# By label: the number of fields, and their codes
-CODES = np.full((LABELS, 16), NO_LAYOUT, np.int16)
-for _label, _fields in LAYOUTS.items():
-    CODES[_label, : len(_fields) + 1] = [len(_fields), *map(_field_code, _fields)]
+def _layout_codes() -> NDArray[np.int16]:
+    """By label: the number of fields, and their codes."""
+    codes = np.full((LABELS, 16), NO_LAYOUT, np.int16)
+    for label, fields in LAYOUTS.items():
+        codes[label, : len(fields) + 1] = [len(fields), *map(_field_code, fields)]
+    return codes
+
+
+CODES = _layout_codes()
 FIELDS = {label: [re.split(r"\W", text)[0] for text in texts] for label, texts in LAYOUTS.items()}
 
 COLUMNS = ("label", "place", "first", "enter_ns", "exit_ns")
@@ -59,8 +65,14 @@ LABEL, PLACE, FIRST, ENTER_NS, EXIT_NS = range(len(COLUMNS))
 class Stream(NamedTuple):
     records: NDArray[np.int64]  # a row for each of COLUMNS
     # Each record's fields in order. A list's field says where its length is, and its items follow.
-    values: NDArray[np.int32]
+    values: Values
     used: NDArray[np.int64]  # records, values, and the byte reached
+
+    @classmethod
+    def for_bytes(cls, size: int) -> "Stream":
+        """Room for the worst case: pages that stay untouched cost no memory."""
+        records = np.empty((len(COLUMNS), size // 3), np.int64)
+        return cls(records, np.empty(size * 2, np.int32), np.zeros(3, np.int64))
 
 
 @dataclass
@@ -72,8 +84,8 @@ class Binary(Decoded):
             return index
         label = self.label[index[0]]
         number = FIELDS[label].index(name)
-        first, is_list = self.first[index], CODES[label, number + 1] & (LIST | STATUSES)
-        return first + (self.values[first + number] if is_list else number)
+        first, is_list = self.first.take(index), CODES[label, number + 1] & (LIST | STATUSES)
+        return first + (self.values.take(first + number) if is_list else number)
 
     def status(
         self, index: Index, name: str, number: Any
@@ -91,7 +103,7 @@ def read(files: list[str]) -> Trace:
     meta = re.sub(r"-\d+\.bin$", ".meta", files[0])
     if meta != files[0] and os.path.isfile(meta):
         return read_meta([meta], files[0].removesuffix("-0000.bin"))
-    return read_ranks(files, decode, "dumpi")
+    return read_ranks(files, Decoder().decode, "dumpi")
 
 
 def read_meta(files: list[str], prefix: str | None = None) -> Trace:
@@ -106,18 +118,26 @@ def read_meta(files: list[str], prefix: str | None = None) -> Trace:
         paths.append(f"{prefix}-{rank:04}.bin")
         if not os.path.isfile(paths[-1]):
             raise InputError(f"{paths[-1]}: the file of rank {rank} is missing")
-    return read_ranks(paths, decode, "dumpi")
+    return read_ranks(paths, Decoder().decode, "dumpi")
 
 
-def decode(files: list[str]) -> Binary:
-    contents = [read_bytes(file) for file in files]
-    # Room for the worst case: pages that stay untouched cost no memory.
-    size = sum(map(len, contents)) + len(PADDING)
-    stream = Stream(
-        np.empty((len(COLUMNS), size // 3), np.int64),
-        np.empty(size * 2, np.int32),
-        np.zeros(3, np.int64),
-    )
+class Decoder:
+    """Each group of files overwrites the last, since fresh memory costs more than the decoding."""
+
+    def __init__(self) -> None:
+        self.room, self.stream = 0, Stream.for_bytes(0)
+
+    def decode(self, files: list[str]) -> Binary:
+        contents = [read_bytes(file) for file in files]
+        size = sum(map(len, contents))
+        if size > self.room:
+            self.room = size + GROUP_BYTES
+            self.stream = Stream.for_bytes(self.room)
+        self.stream.used[:] = 0
+        return decode_into(self.stream, files, contents)
+
+
+def decode_into(stream: Stream, files: list[str], contents: list[bytes]) -> Binary:
     starts, tables, hosts, ignored = [0], [], [], np.zeros(ALL_FUNCTIONS, np.int64)
     for file, content in zip(files, contents, strict=True):
         try:
@@ -147,15 +167,14 @@ class Sections:
 
     def __init__(self, path: str, content: bytes) -> None:
         self.path, self.content = path, content
-        if not content.startswith(MAGIC) or content[-64:-56] != MAGIC:
+        if not content.startswith(MAGIC) or not content[-INDEX_BYTES:].startswith(MAGIC):
             raise InputError(
                 f"{path}, byte {len(content)}: the file ends without DUMPI's index, so it is cut "
                 "short, or the program did not finish"
             )
-        self.types, _, _, self.header, self.body, self.footer, _ = struct.unpack(
-            ">7Q", content[-56:]
-        )
-        if not len(MAGIC) <= self.body < len(content) - 64:
+        index = struct.unpack(">8Q", content[-INDEX_BYTES:])
+        _, self.types, _, _, self.header, self.body, self.footer, _ = index
+        if not len(MAGIC) <= self.body < len(content) - INDEX_BYTES:
             raise struct.error
         if (version := struct.unpack_from("3B", content, self.header)) < OLDEST_VERSION:
             raise InputError(f"{path}: DUMPI {'.'.join(map(str, version))} is older than 0.6.9")
@@ -189,8 +208,8 @@ class Sections:
         return counts[1].clip(0)
 
     def decode_calls(self, stream: Stream) -> None:
-        data = np.frombuffer(self.content + PADDING, np.uint8)
-        count = _decode(data, self.body + 8, len(self.content) - 64, CODES, stream)
+        data = np.frombuffer(self.content, np.uint8)
+        count = _decode(data, self.body + 8, len(self.content) - INDEX_BYTES, CODES, stream)
         place = f"{self.path}, byte {stream.used[2]}"
         if count == UNKNOWN_CALL:
             label = int.from_bytes(data[stream.used[2] :][:2].tobytes())
@@ -200,61 +219,71 @@ class Sections:
             raise InputError(f"{place}: the record is damaged or cut short")
 
 
-@routine
+@entry
 def _decode(data: Bytes, at: int, end: int, codes: NDArray[np.int16], stream: Stream) -> int:
     """Append one file's records, and count them."""
-    values, count, used, wrapped_ns, last_ns = stream.values, 0, stream.used[1], 0, 0
+    records, earlier, used = stream.records, stream.used[0], stream.used[1]
+    count = wrapped_ns = last_ns = 0
     while at < end:
         stream.used[2] = at
         label, mask = _integer(data, at, 2), data[at + 2]
         if label == END_OF_STREAM:
-            stream.used[0], stream.used[1] = stream.used[0] + count, used
+            stream.used[0], stream.used[1] = earlier + count, used
             return count
         if not 0 <= label < len(codes) or codes[label, 0] == NO_LAYOUT:
             return UNKNOWN_CALL
-        record = stream.records[:, stream.used[0] + count]
+        at, enter_ns, exit_ns = _times(data, at + (5 if mask & HAS_THREAD else 3), mask, last_ns)
+        index = np.uint64(earlier + count)
         count += 1
-        at += 5 if mask & HAS_THREAD else 3
-        enter_ns = exit_ns = last_ns
-        if mask & (HAS_CPU_TIME | HAS_WALL_TIME):
-            at += 12 if mask & HAS_CPU_TIME and mask & HAS_WALL_TIME else 0
-            enter_ns, exit_ns = _time_ns(data, at), _time_ns(data, at + 6)
-            at += 12
+        records[LABEL, index], records[PLACE, index], records[FIRST, index] = label, count, used
         wrapped_ns += CLOCK_WRAP_NS * (enter_ns < last_ns - CLOCK_WRAP_NS // 2)
-        record[LABEL], record[PLACE], record[FIRST] = label, count, used
-        record[ENTER_NS], last_ns = enter_ns + wrapped_ns, exit_ns
+        records[ENTER_NS, index], last_ns = enter_ns + wrapped_ns, exit_ns
         wrapped_ns += CLOCK_WRAP_NS * (exit_ns < enter_ns - CLOCK_WRAP_NS // 2)
-        record[EXIT_NS] = exit_ns + wrapped_ns
+        records[EXIT_NS, index] = exit_ns + wrapped_ns
         at += 1 + 16 * data[at] if mask & HAS_COUNTERS else 0
-
-        first, rank, root = used, 0, 0
-        used += codes[label, 0]
-        for number in range(codes[label, 0]):
-            code, value = codes[label, number + 1], 0
-            if code <= WIDTH and at <= end:
-                values[first + number], at = _integer(data, at, code), at + code
-                continue
-            absent = (code & ONLY_ROOT and rank != root) or (
-                code & STATUSES and not mask & HAS_STATUS
-            )
-            if at > end:
-                return DAMAGED
-            if code & (LIST | STATUSES):
-                value, values[used] = used - first, 0
-                at, used = (at, used + 1) if absent else _list(data, at, end, code, values, used)
-            elif not absent:
-                value, at = _integer(data, at, code & WIDTH), at + (code & WIDTH)
-            rank, root = value if code & IS_RANK else rank, value if code & IS_ROOT else root
-            values[first + number] = value
+        at, used = _fields(data, at, end, mask, codes[label], stream.values, used)
     return DAMAGED
+
+
+@inline
+def _times(data: Bytes, at: int, mask: int, last_ns: int) -> tuple[int, int, int]:
+    """The next byte, and when the call began and ended: by the wall clock, if both are there."""
+    if not mask & (HAS_CPU_TIME | HAS_WALL_TIME):
+        return at, last_ns, last_ns
+    at += 12 if mask & HAS_CPU_TIME and mask & HAS_WALL_TIME else 0
+    return at + 12, _time_ns(data, at), _time_ns(data, at + 6)
+
+
+@inline
+def _fields(
+    data: Bytes, at: int, end: int, mask: int, codes: NDArray[np.int16], values: Values, first: int
+) -> tuple[int, int]:
+    """Copy a record's fields, and give the next byte and the next value."""
+    used, rank, root = first + codes[0], 0, 0
+    for number in range(codes[0]):
+        code, value = codes[number + 1], 0
+        if at > end:
+            break
+        if code <= WIDTH:
+            values[np.uint64(first + number)], at = _integer(data, at, code), at + code
+            continue
+        absent = (code & ONLY_ROOT and rank != root) or (code & STATUSES and not mask & HAS_STATUS)
+        if code & (LIST | STATUSES):
+            value, values[used] = used - first, 0
+            at, used = (at, used + 1) if absent else _list(data, at, end, code, values, used)
+        elif not absent:
+            value, at = _integer(data, at, code & WIDTH), at + (code & WIDTH)
+        rank, root = value if code & IS_RANK else rank, value if code & IS_ROOT else root
+        values[first + number] = value
+    return at, used
 
 
 @inline
 def _integer(data: Bytes, at: int, width: int) -> Any:
     """A signed big-endian number. Of one with 8 bytes, which no replay needs, the first half."""
     start = np.uint64(at)  # unsigned, which saves the test for a negative index
-    high = data[start] << 8 | data[start + np.uint64(1)]
-    low = data[start + np.uint64(2)] << 8 | data[start + np.uint64(3)]
+    high = np.int64(data[start]) << 8 | np.int64(data[start + np.uint64(1)])
+    low = np.int64(data[start + np.uint64(2)]) << 8 | np.int64(data[start + np.uint64(3)])
     return np.int64(np.int32(high << 16 | low)) >> 8 * max(4 - width, 0)
 
 
@@ -264,9 +293,7 @@ def _time_ns(data: Bytes, at: int) -> int:
 
 
 @inline
-def _list(
-    data: Bytes, at: int, end: int, code: int, values: NDArray[np.int32], used: int
-) -> tuple[int, int]:
+def _list(data: Bytes, at: int, end: int, code: int, values: Values, used: int) -> tuple[int, int]:
     """Copy a list, and give the next byte and the next value. A wrong length leads past the end."""
     width = STATUS_BYTES if code & STATUSES else code & WIDTH
     lists = 1

@@ -12,10 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.workload.traces.calls import Index, Source, spread
+from pdes.workload.traces.calls import Index, Integers, Source, rank_of, spread
 from pdes.workload.traces.formats import several_traces
-
-Integers = NDArray[np.int64]
 
 LABELS = 294
 
@@ -56,7 +54,7 @@ class Decoded(ABC):
         """Whether the status is there and not cancelled, and its source and tag."""
 
     def at(self, index: Index, positions: Index, name: str) -> Integers:
-        return self.values[positions].astype(np.int64)
+        return self.values.take(positions).astype(np.int64)
 
     def get(self, index: Index, name: str) -> Integers:
         return self.at(index, self.position(index, name), name)
@@ -74,9 +72,12 @@ class Decoded(ABC):
         owner, offset = spread(lengths)
         return lengths, self.at(index[owner], positions[owner] + 1 + offset, name)
 
+    def rank_of(self, index: Index) -> Integers:
+        return rank_of(self.rank_start, index)
+
     def refuse(self, index: Index, cause: str) -> None:
         for call in index[:1]:
-            rank = int(np.searchsorted(self.rank_start, call, side="right")) - 1
+            rank = int(self.rank_of(call))
             place = self.source.describe(rank, self.place[call])
             raise InputError(f"{place} ({NAMES[self.label[call]]}): {cause}")
 

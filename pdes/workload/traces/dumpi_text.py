@@ -9,17 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.workload.traces.calls import Index, Source
+from pdes.workload.check import LARGEST_INT32
+from pdes.workload.traces.calls import Index, Integers, Source
 from pdes.workload.traces.dumpi import read_ranks
-from pdes.workload.traces.dumpi_decoded import NAMES, Decoded, Integers, rank_files
-from pdes.workload.traces.tokens import (
-    LARGEST_INT32,
-    WORD,
-    Lines,
-    read_bytes,
-    tokenise,
-    word_numbers,
-)
+from pdes.workload.traces.dumpi_decoded import NAMES, Decoded, rank_files
+from pdes.workload.traces.tokens import WORD, Lines, read_bytes, tokenise, word_numbers
 from pdes.workload.traces.trace import Trace
 
 # With the point among them, a time is two whole numbers and loses no digits.
@@ -40,8 +34,7 @@ class Text(Decoded):
 
     def line_of(self, index: Index, name: str) -> Index:
         if name not in self.lines_by_name:
-            spellings = [at for at, word in enumerate(self.arguments.words) if word.lower() == name]
-            lines = np.flatnonzero(np.isin(self.name, spellings, kind="sort"))
+            lines = np.flatnonzero(self.arguments.words.meanings({name: True}, False)[self.name])
             self.lines_by_name[name] = np.full(len(self.label), -1)
             self.lines_by_name[name][self.owner[lines]] = lines
         found = self.lines_by_name[name][index]

@@ -1,44 +1,22 @@
 """The size of each datatype in a DUMPI trace, at each moment: ids are used again once freed."""
 
 from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from pdes.workload.traces.calls import MAX_BYTES, Index, latest, starts_of
-from pdes.workload.traces.dumpi_decoded import Decoded, Integers
+from pdes.workload.check import MAX_BYTES
+from pdes.workload.traces.calls import Index, Integers, starts_of
+from pdes.workload.traces.dumpi_decoded import Decoded
+from pdes.workload.traces.handles import latest
 
 # The predefined types on a 64-bit machine, for a trace that has no table of its own
 USUAL_BYTES = (
-    0,
-    0,
-    1,
-    1,
-    1,
-    1,
-    4,
-    2,
-    2,
-    4,
-    4,
-    8,
-    8,
-    4,
-    8,
-    16,
-    8,
-    8,
-    8,
-    1,
-    0,
-    0,
-    8,
-    12,
-    12,
-    6,
-    8,
-    20,
+    *(0, 0, 1, 1, 1, 1, 4, 2, 2, 4, 4, 8, 8, 4),
+    *(8, 16, 8, 8, 8, 1, 0, 0, 8, 12, 12, 6, 8, 20),
 )
 PREDEFINED = len(USUAL_BYTES)
 UNKNOWN_SIZE = -1
@@ -78,12 +56,10 @@ class DataTypes:
         self.call, self.datatype = (np.array([one[at] for one in found], np.int64) for at in (0, 1))
         self.size = np.array([*self.measure(found), UNKNOWN_SIZE])
 
-    def rank_of(self, index: Index) -> Index:
-        return np.searchsorted(self.calls.rank_start, index, side="right") - 1
-
     def lists(self, index: Index, name: str) -> list[list[int]]:
         lengths, items = self.calls.items(index, name)
-        return [part.tolist() for part in np.split(items, starts_of(lengths)[1:-1])]
+        flat = items.tolist()
+        return [flat[start:end] for start, end in pairwise(starts_of(lengths).tolist())]
 
     def define(self, name: str, index: Index) -> Iterator[Definition]:
         get = self.calls.get
@@ -116,17 +92,19 @@ class DataTypes:
         ]
 
     def measure(self, found: list[Definition]) -> Iterator[int]:
-        known: dict[tuple[int, int | None], int] = {}
-        for (_, new, parts), rank in zip(found, self.rank_of(self.call).tolist(), strict=True):
-            sizes = [
-                1 if old is None else known.get((rank, old), int(self.look_up(rank, old)))
-                for _, old in parts
-            ]
-            size = sum(count * each for (count, _), each in zip(parts, sizes, strict=True))
-            if min(sizes, default=0) < 0 or not 0 <= size <= MAX_BYTES:
-                size = int(self.look_up(rank, new))
-            known[rank, new] = size
-            yield size
+        @cache
+        def listed(rank: int, datatype: int) -> int:
+            return int(self.look_up(rank, datatype))
+
+        known: dict[tuple[int, int], int] = {}
+        ranks = self.calls.rank_of(self.call).tolist()
+        for (_, new, parts), rank in zip(found, ranks, strict=True):
+            size = 0
+            for count, old in parts:
+                each = 1 if old is None else known.get((rank, old), listed(rank, old))
+                size = size + count * each if min(size, each) >= 0 else UNKNOWN_SIZE
+            known[rank, new] = size if 0 <= size <= MAX_BYTES else listed(rank, new)
+            yield known[rank, new]
 
     def look_up(self, rank: Any, datatype: Any) -> Integers:
         return self.listed[rank, np.clip(datatype, -1, self.listed.shape[1] - 1)]
@@ -134,7 +112,7 @@ class DataTypes:
     def bytes_in(self, index: Index, counts: Integers, datatypes: Integers) -> Integers:
         if len(index) and (datatypes == datatypes[0]).all() and 0 <= datatypes[0] < PREDEFINED:
             return counts * self.listed[0, datatypes[0]]
-        sizes = self.look_up(self.rank_of(index), datatypes)
+        sizes = self.look_up(self.calls.rank_of(index), datatypes)
         derived = np.flatnonzero(datatypes >= PREDEFINED)
         found = latest(
             self.calls.rank_start, self.call, self.datatype, index[derived], datatypes[derived]

@@ -7,16 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.jit import inline, routine
+from pdes.jit import entry, inline
+from pdes.workload.check import LARGEST_INT32, MAX_BYTES
 from pdes.workload.program import ANY, COMPUTE, RECEIVE, SEND, Program
-from pdes.workload.traces.calls import MAX_BYTES, MAX_GAP_NS, Source, check_ranks
+from pdes.workload.traces.calls import MAX_GAP_NS, Source, check_ranks
 from pdes.workload.traces.goal_lanes import EDGE, NODE, NONE, Graph, lay_out_lanes
-from pdes.workload.traces.tokens import LARGEST_INT32, WORD, Lines, Tokens, read_bytes, tokenise
+from pdes.workload.traces.tokens import WORD, Lines, Tokens, read_bytes, tokenise
 from pdes.workload.traces.trace import Locator, Origin, Trace
 
-C_COMMENT = re.compile(rb"//[^\r\n]*|/\*.*?(?:\*/|$)", re.DOTALL)
-KEYWORDS = ("rank", "{", "}", ":", "send", "recv", "calc", "requires", "irequires")
-KEYWORDS += ("b", "to", "from", "tag", "cpu", "nic")  # type: ignore[assignment]
+COMMENT = re.compile(rb"(?://|#)[^\r\n]*|/\*.*?(?:\*/|$)", re.DOTALL)
+KEYWORDS = (
+    *("rank", "{", "}", ":", "send", "recv", "calc", "requires", "irequires"),
+    *("b", "to", "from", "tag", "cpu", "nic"),
+)
 RANK, OPEN, CLOSE, COLON, SENDS, RECEIVES, CALC, REQUIRES, IREQUIRES = range(9)
 BYTES, TO, FROM, TAG, CPU, NIC, LABEL, NUMBER = range(9, 17)
 LARGEST_TAG, LARGEST_UNIT = 2**32 - 1, 255
@@ -46,8 +49,9 @@ class Parser(NamedTuple):
 
 def read(files: list[str]) -> Trace:
     text = read_bytes(files[0])
-    if b"/" in text:
-        text = C_COMMENT.sub(lambda comment: re.sub(rb"[^\r\n]+", b" ", comment[0]), text)
+    if b"/*" in text:
+        text = COMMENT.sub(lambda comment: re.sub(rb"[^\r\n]+", b" ", comment[0]), text)
+    text = text.replace(b"//", b"#")
     graph = parse(tokenise(files, [text], symbols=b"{}:"))
     del text
     nodes, ranks, source = graph.nodes, len(graph.blocks), Source(files, "line")
@@ -77,9 +81,8 @@ def parse(lines: Lines) -> Graph:
     most = len(lines.tokens) // 2
     graph = Graph(np.zeros(most, NODE), np.empty(most, EDGE), np.full((ranks, 2), NONE, np.int32))
     codes = {word: code for code, word in enumerate(KEYWORDS)}
-    keyword = np.array(
-        [NUMBER, *(codes.get(word.lower(), LABEL) for word in lines.words[1:])], np.int8
-    )
+    keyword = lines.words.meanings(codes, LABEL).astype(np.int8)
+    keyword[0] = NUMBER
     node_of, counts = np.full(len(keyword), NONE, np.int32), np.zeros(3, np.int64)
     fault = _parse(Parser(lines.tokens, lines.start, lines.number, keyword, node_of, counts), graph)
     if fault:
@@ -93,7 +96,7 @@ def parse(lines: Lines) -> Graph:
     return Graph(graph.nodes[: counts[0]], graph.edges[: counts[1]], graph.blocks)
 
 
-@routine
+@entry
 def _parse(parser: Parser, graph: Graph) -> int:
     counts, line = parser.counts, 0
     counts[2] = 2

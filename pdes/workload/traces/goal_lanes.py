@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.jit import inline, routine
+from pdes.jit import entry, inline
 from pdes.workload.program import BLOCKING, END, FORK, HOLD, RECEIVE, RELEASE, ROW, WAIT
 from pdes.workload.traces.calls import Source
 
@@ -77,7 +77,7 @@ def lay_out_lanes(
     return layout.rows[: layout.used[0]], layout.first_row, layout.places[: layout.used[0]]
 
 
-@routine
+@entry
 def _lay_out(graph: Graph, layout: Layout) -> int:
     """Give a node that can never start, or NONE."""
     for index in range(len(graph.edges) - 1, -1, -1):

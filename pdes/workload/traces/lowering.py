@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.jit import inline, routine
+from pdes.jit import entry, inline
 from pdes.workload import program as ops
+from pdes.workload.check import MAX_BYTES
 from pdes.workload.program import ANY, BLOCKING, NOBODY, ROW, Program
 from pdes.workload.traces.calls import (
     BEGIN,
@@ -15,7 +16,6 @@ from pdes.workload.traces.calls import (
     COMPUTE,
     FINISH,
     LOCAL,
-    MAX_BYTES,
     MAX_GAP_NS,
     MAX_RECORDS,
     NO_REQUEST,
@@ -115,7 +115,7 @@ def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) ->
         comm_start=comms.start,
         comm_members=comms.members,
         list_start=starts_of(np.concatenate(lists.lengths)),
-        list_peers=np.concatenate(lists.peers).astype(np.int32),
+        list_peers=np.concatenate(lists.peers),
         list_sizes=np.concatenate(lists.sizes),
         notices=calls.notices,
         locate=Locator(calls.source, output.places[:count]),
@@ -154,7 +154,7 @@ def tally(calls: Calls, output: Output) -> tuple[dict[str, int], list[Skipped]]:
     ]
 
 
-@routine
+@entry
 def _survey(
     records: NDArray[np.void], kinds: NDArray[np.uint8], elsewhere: NDArray[np.bool_]
 ) -> bool:
@@ -167,7 +167,7 @@ def _survey(
     return has_persistent
 
 
-@routine
+@entry
 def _emit(
     records: NDArray[np.void],
     rank_start: NDArray[np.int64],
@@ -186,7 +186,7 @@ def _emit(
         output.request_of[NEVER] = output.lane_of[NEVER] = NONE
         started = paired = False
         for index in range(begin, end):
-            record = records[index]
+            record = records[np.uint64(index)]
             kind = record["kind"]
             state["index"], state["place"] = index, record["place"]
             if not record["flags"] & SAME_CALL:
@@ -203,9 +203,8 @@ def _emit(
             if COMPUTE <= kind <= WORK:
                 if not 0 <= record["size"] <= MAX_GAP_NS * 1000:
                     return BAD_SIZE
-                _add_row(output, ops.COMPUTE if kind == COMPUTE else ops.WORK)["size"] = record[
-                    "size"
-                ]
+                row = _add_row(output, ops.COMPUTE if kind == COMPUTE else ops.WORK)
+                row["size"] = record["size"]
             elif SEND <= kind <= RECEIVE:
                 fault = _check_message(record, comm_start)
                 if fault:

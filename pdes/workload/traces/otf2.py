@@ -21,11 +21,12 @@ from pdes.workload.traces.calls import (
     UNKNOWN,
     Calls,
     Index,
+    Integers,
     Source,
     check_ranks,
-    latest,
     starts_of,
 )
+from pdes.workload.traces.handles import latest
 from pdes.workload.traces.isolation import isolated
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.names import kind_of_call, mode_of_send
@@ -42,8 +43,6 @@ from pdes.workload.traces.otf2_events import (
     fold,
 )
 from pdes.workload.traces.trace import Trace, describe_hosts
-
-Integers = NDArray[np.int64]
 
 FIRST_SCORE_P_WITH_IN_PLACE = 6
 # OTF2's operations, in its order. Making a communicator counts as a barrier on its parent.

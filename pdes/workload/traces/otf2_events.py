@@ -17,7 +17,7 @@ from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from pdes.jit import inline, keep_on_disk, routine
+from pdes.jit import entry, inline, keep_on_disk
 from pdes.workload.program import NOBODY
 from pdes.workload.traces.calls import (
     BEGIN,
@@ -216,7 +216,7 @@ class Regions(NamedTuple):
     flags: NDArray[np.uint16]  # by name: for its sends
 
 
-@routine
+@entry
 def fold(events: NDArray[np.void], regions: Regions, records: NDArray[np.void]) -> int:
     """Fill `records` with one location's calls, and count them. It needs two more than events."""
     _mark(records[0], BEGIN, events[0]["enter_ns"])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.jit import routine
+from pdes.jit import entry
 from pdes.workload.program import WORLD, Collective
 from pdes.workload.record.calls import Call, Role, find_call
 from pdes.workload.record.folder import (
@@ -21,15 +21,8 @@ from pdes.workload.record.folder import (
     read_manifest,
 )
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import (
-    NO_REQUEST,
-    UNKNOWN,
-    Calls,
-    Source,
-    latest,
-    new_records,
-    starts_of,
-)
+from pdes.workload.traces.calls import NO_REQUEST, UNKNOWN, Calls, Source, new_records, starts_of
+from pdes.workload.traces.handles import latest
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.trace import Trace
 
@@ -136,7 +129,7 @@ def _translate(raw: Raw, table: list[Call], clock: Clock, calls: Calls) -> Roles
     return roles
 
 
-@routine
+@entry
 def _fill(
     raw: Raw,
     gaps_ns: NDArray[np.float32],

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pdes.jit import inline, routine
+from pdes.jit import entry, inline
 from pdes.workload.program import ANY, NOBODY
 from pdes.workload.traces.calls import (
     ANY_OR_NOBODY,
@@ -26,9 +26,9 @@ from pdes.workload.traces.calls import (
     WAIT,
     WAIT_ALL,
     Calls,
-    latest,
 )
 from pdes.workload.traces.communicators import Communicators
+from pdes.workload.traces.handles import latest, scatter
 
 Integers = NDArray[np.int32]
 NEVER = -1  # in place of a waiter
@@ -87,7 +87,7 @@ def settle_sources(calls: Calls, kinds: NDArray[np.uint8], comms: Communicators)
     peer[unsettled] = np.where(sent > taken, ANY, NOBODY)
 
 
-@routine
+@entry
 def _match(
     records: NDArray[np.void],
     rank_start: NDArray[np.int64],
@@ -106,7 +106,7 @@ def _match(
             kind, handle = record["kind"], record["request"]
             if not record["flags"] & SAME_CALL:
                 leader = NEVER
-            bucket = (handle ^ (handle >> 7) ^ (handle >> 24) ^ (handle >> 41)) & (len(head) - 1)
+            bucket = scatter(handle, len(head))
             if SEND <= kind <= COLLECTIVE and record["comm"] == UNKNOWN:
                 record["kind"] = UNSEEN
             elif SEND <= kind <= COLLECTIVE and handle != NO_REQUEST:

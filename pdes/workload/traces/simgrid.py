@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
+from pdes.workload.check import MAX_BYTES
 from pdes.workload.program import ANY, MAX_RANKS, NOBODY, PS_PER_SECOND, Collective
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.assembly import Part, assemble
-from pdes.workload.traces.calls import MAX_BYTES, Calls, Source, spread
+from pdes.workload.traces.calls import Calls, Integers, Source, spread
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.names import mode_of_send
 from pdes.workload.traces.tokens import Lines, read_bytes, tokenise
 from pdes.workload.traces.trace import Trace
 
-Integers = NDArray[np.int64]
 Fields = dict[str, Any]
 
 TYPE_IDS_BY_SIZE = {
@@ -137,7 +137,7 @@ class Reader:
         fits = (np.isin(m.column(2), types).all() and m.column(1).min() > 0 for m in messages)
         if not messages or not all(fits):
             return False
-        is_old = not OLD_SPELLINGS.isdisjoint(self.lines.words)
+        is_old = not OLD_SPELLINGS.isdisjoint(self.lines.words.spellings)
         reading = "peer, count and type, as before 3.20" if is_old else "peer, tag and count"
         self.notices.append(
             f"The sends fit both of SimGrid's syntaxes, and were read as {reading}."

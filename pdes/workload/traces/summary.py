@@ -5,14 +5,21 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pdes.machine.units import format_bytes
-from pdes.workload.program import COLLECTIVE, LIST, NEXT, NOBODY, SEND, Collective, Program
-from pdes.workload.traces.calls import spread
+from pdes.workload.program import (
+    COLLECTIVE,
+    COLUMN_BITS,
+    LIST,
+    NEXT,
+    NOBODY,
+    SEND,
+    SIZE_COLUMN,
+    Collective,
+    Program,
+)
+from pdes.workload.traces.calls import Index, Integers, spread, starts_of
 from pdes.workload.traces.trace import Trace, describe
-
-Counts = NDArray[np.int64]
 
 
 def summarise_trace(trace: Trace, format: str) -> dict[str, Any]:
@@ -53,43 +60,57 @@ class Tally:
         self.turns = np.ones(len(rows), np.int64)
         for row in np.flatnonzero(rows["op"] == NEXT).tolist():
             self.turns[row - rows["extra"][row] : row] *= rows["size"][row]
-        self.starts, self.runners = np.unique(program.first_row, return_counts=True)
+        # A code is the rows from one start to the next.
+        self.starts, runners = np.unique(program.first_row, return_counts=True)
+        self.ranks = np.argsort(program.first_row, kind="stable")
+        self.rank_start = starts_of(runners)
 
-    def uses(self, op: int, *names: str) -> Iterator[tuple[Counts, ...]]:
-        """In batches: row numbers, how often they run, and their operands."""
-        program = self.program
-        index = np.flatnonzero(program.rows["op"] == op)
-        index = index[index >= self.starts[0]]
+    def ranks_of(self, code: int) -> Integers:
+        return self.ranks[self.rank_start[code] : self.rank_start[code + 1]]
+
+    def runs(self, op: int, gate: str) -> tuple[Integers, Integers, Integers]:
+        """An op's rows, their code, and how many ranks do not skip each by a `gate` of NOBODY."""
+        program, rows = self.program, self.program.rows
+        index = self.starts[0] + np.flatnonzero(rows["op"][self.starts[0] :] == op)
         code = np.searchsorted(self.starts, index, side="right") - 1
-        by_rank = program.rows["columns"][index] > 0
-        plain = index[~by_rank]
-        times = self.turns[plain] * self.runners[code[~by_rank]]
-        yield plain, times, *(program.rows[name][plain].astype(np.int64) for name in names)
-        for row, start in zip(index[by_rank], self.starts[code[by_rank]], strict=True):
-            ranks = np.flatnonzero(program.first_row == start)
-            operands = (program.operand(row, name, ranks) for name in names)
-            yield np.full(len(ranks), row), np.full(len(ranks), self.turns[row]), *operands
+        runners = np.diff(self.rank_start)[code] * (rows[gate][index] != NOBODY)
+        at = np.flatnonzero(rows["columns"][index] & COLUMN_BITS[gate])
+        keys = code[at] << 32 | rows[gate][index[at]].astype(np.uint32)
+        _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
+        gates = (program.operand(index[one], gate, self.ranks_of(code[one])) for one in at[first])
+        runners[at] = np.array([np.count_nonzero(values != NOBODY) for values in gates])[alike]
+        return index, code, runners
 
-    def messages(self) -> Iterator[tuple[Counts, Counts]]:
+    def messages(self) -> Iterator[tuple[Integers, Integers]]:
         """In batches: sizes, and how many messages have each."""
-        program = self.program
-        for rows, times, peer, size, number in self.uses(SEND, "peer", "size", "extra"):
-            listed = program.rows["flags"][rows] & LIST > 0
-            single = ~listed & (peer != NOBODY)
-            first, end = program.list_start[number[listed]], program.list_start[number[listed] + 1]
-            owner, position = spread(end - first)
-            sizes = np.append(size[single], program.list_sizes[first[owner] + position])
-            distinct, which = np.unique(sizes, return_inverse=True)
-            counts = np.zeros(len(distinct), np.int64)
-            np.add.at(counts, which, np.append(times[single], times[listed][owner]))
-            yield distinct, counts
+        program, rows = self.program, self.program.rows
+        index, code, runners = self.runs(SEND, "peer")
+        listed = rows["flags"][index] & LIST > 0
+        alike = ~listed & (rows["columns"][index] & SIZE_COLUMN == 0)
+        yield totals(rows["size"][index[alike]], (self.turns[index] * runners)[alike])
+        for row, number, is_list in zip(index[~alike], code[~alike], listed[~alike], strict=True):
+            ranks = self.ranks_of(number)
+            if is_list:
+                lists = program.operand(row, "extra", ranks)
+                owner, position = spread(program.list_start[lists + 1] - program.list_start[lists])
+                sizes = program.list_sizes[program.list_start[lists][owner] + position]
+            else:
+                senders = ranks[program.operand(row, "peer", ranks) != NOBODY]
+                sizes = program.operand(row, "size", senders)
+            distinct, counts = np.unique(sizes, return_counts=True)
+            yield distinct, counts * self.turns[row]
 
     def collectives(self) -> Counter[str]:
         """Calls by name, summed over the ranks."""
-        total: Counter[str] = Counter()
-        for rows, times, comm in self.uses(COLLECTIVE, "comm"):
-            counts = np.bincount(self.program.rows["kind"][rows], times * (comm != NOBODY))
-            total += Counter(
-                {Collective(kind).name.lower(): int(n) for kind, n in enumerate(counts)}
-            )
-        return total
+        index, _, runners = self.runs(COLLECTIVE, "comm")
+        kinds, counts = totals(self.program.rows["kind"][index], self.turns[index] * runners)
+        names = (Collective(kind).name.lower() for kind in kinds)
+        return +Counter(dict(zip(names, counts.tolist(), strict=True)))
+
+
+def totals(keys: Index, counts: Integers) -> tuple[Integers, Integers]:
+    """The distinct keys, and the sum of the counts of each."""
+    distinct, which = np.unique(keys, return_inverse=True)
+    sums = np.zeros(len(distinct), np.int64)
+    np.add.at(sums, which, counts)
+    return distinct.astype(np.int64), sums

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.machine.messages import nearest
 from pdes.machine.units import DECIMAL, SIZE, TIME
+from pdes.workload.check import LARGEST_INT32
 from pdes.workload.program import ANY, PS_PER_SECOND, SYNCHRONOUS, WORLD, Collective
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.assembly import Part, assemble
+from pdes.workload.traces.assembly import Part, RecordList, assemble
 from pdes.workload.traces.calls import Calls, Index, Source, spread, starts_of
+from pdes.workload.traces.collectives import ROOTED
+from pdes.workload.traces.handles import latest
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.tokens import (
     ABSENT,
-    LARGEST_INT32,
     WORD,
     Lines,
     Tokens,
@@ -29,6 +31,7 @@ from pdes.workload.traces.trace import Trace
 VERSION = 1
 MAX_CALLS = 100_000_000  # once blocks are copied to all their ranks
 MAX_AMOUNT = 4e18
+BATCH = 1 << 16  # lines, few enough to stay in the processor's cache
 
 SIZE_UNITS = {unit: float(scale) for unit, scale in SIZE.units.items()}
 TIME_UNITS = {unit: float(scale * PS_PER_SECOND) for unit, scale in TIME.units.items()}
@@ -38,13 +41,13 @@ FLOP_UNITS = {
 }
 
 COLLECTIVES = [kind.name.lower() for kind in Collective if kind != Collective.ALLTOALLV]
-ROOTED = ("bcast", "reduce", "gather", "scatter")
+ROOTED_NAMES = [kind.name.lower() for kind in ROOTED]
 # Each statement, and the options that may follow it as `name value`
 OPTIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("pdes", "ranks", "comm", "rank", "compute", "wait", "waitall"), ()),
     **dict.fromkeys(("send", "ssend"), ("to", "tag", "comm", "request")),
     "recv": ("from", "tag", "comm", "request"),
-    **{name: ("root",) * (name in ROOTED) + ("comm", "request") for name in COLLECTIVES},
+    **{name: ("root",) * (name in ROOTED_NAMES) + ("comm", "request") for name in COLLECTIVES},
 }
 STATEMENTS = list(OPTIONS)
 PDES, RANKS, COMM, RANK = range(4)
@@ -52,29 +55,48 @@ KEYS = {key: code for code, key in enumerate(("to", "from", "tag", "comm", "requ
 
 
 def read(files: list[str]) -> Trace:
-    lines = tokenise(files, [read_bytes(files[0])], blanks=b"=:")
-    return lower(Reader(lines).calls(), "text")
+    # The tokens are gone by the time the calls are lowered, which needs as much memory again.
+    return lower(Reader(tokenise(files, [read_bytes(files[0])], blanks=b"=:")).calls(), "text")
+
+
+def batches(lines: Lines) -> Iterator[tuple[slice, Lines]]:
+    for start in range(0, len(lines), BATCH):
+        yield slice(start, start + BATCH), lines[start : start + BATCH]
+
+
+def statement_codes(lines: Lines) -> Index:
+    first = lines.column(0)
+    code = lines.meanings(first, {name: at for at, name in enumerate(STATEMENTS)})
+    for line in np.flatnonzero(code < 0)[:1]:
+        word = lines.spell(first[line])
+        raise lines.error(line, f"{word!r} is not a statement.{nearest(word, STATEMENTS)}")
+    return code.astype(np.int8)
+
+
+def read_heading(lines: Lines, code: Index) -> int:
+    """The number of ranks."""
+    if lines[:1].column(2)[0] != VERSION:
+        raise lines.error(0, f"this pdes reads traces that start `pdes trace {VERSION}`")
+    if len(lines) < 2 or code[1] != RANKS or lines.count[1] != 2:
+        raise lines.error(min(len(lines) - 1, 1), "after the first line comes `ranks N`")
+    lines[2:].refuse(code[2:] <= RANKS, "this statement belongs at the top of the file, once")
+    count = lines[1:2].integers(1, "the number of ranks", 0, 2**52)[0]
+    return kinds.check_ranks(count, f"{lines.files[0]}, line {lines.number[1]}")
 
 
 class Reader:
     def __init__(self, lines: Lines) -> None:
-        first = lines.column(0)
-        code = lines.meanings(first, {name: at for at, name in enumerate(STATEMENTS)})
-        for line in np.flatnonzero(code < 0)[:1]:
-            word = lines.spell(first[line])
-            raise lines.error(line, f"{word!r} is not a statement.{nearest(word, STATEMENTS)}")
-        if lines[:1].column(2)[0] != VERSION:
-            raise lines.error(0, f"this pdes reads traces that start `pdes trace {VERSION}`")
-        if len(lines) < 2 or code[1] != RANKS or lines.count[1] != 2:
-            raise lines.error(min(len(lines) - 1, 1), "after the first line comes `ranks N`")
-        lines[2:].refuse(code[2:] <= RANKS, "this statement belongs at the top of the file, once")
-        count = lines[1:2].integers(1, "the number of ranks", 0, 2**52)[0]
-        self.ranks = kinds.check_ranks(count, f"{lines.files[0]}, line {lines.number[1]}")
-        self.communicators = self.declare(lines[code == COMM])
-        self.blocks, self.block = lines[code == RANK], np.cumsum(code == RANK)[code > RANK] - 1
-        self.lines, self.code = lines[code > RANK], code[code > RANK]
-        self.lines.refuse(self.block < 0, "write `rank N` or `rank A to B` before the first call")
-        if not len(self.lines):
+        self.lines = lines
+        self.code = code = np.concatenate([statement_codes(part) for _, part in batches(lines)])
+        self.ranks = read_heading(lines, code)
+        self.communicators = self.declare(lines[np.flatnonzero(code == COMM)])
+        self.is_communicator = np.zeros(len(lines.words.spellings) + 1, bool)  # by word
+        self.is_communicator[[WORLD, *self.communicators]] = True
+        headings = np.flatnonzero(code == RANK)
+        self.blocks = lines[headings]
+        before = code[: headings.min(initial=len(code))]
+        lines.refuse(before > RANK, "write `rank N` or `rank A to B` before the first call")
+        if code.max() <= RANK:
             raise InputError(f"{lines.files[0]}: the trace holds no compute and no communication")
 
     def declare(self, lines: Lines) -> dict[int, Index]:
@@ -84,29 +106,33 @@ class Reader:
         owner, at = spread(lines.count - 2)
         ranks = lines[owner].integers(at + 2, "a member", 0, self.ranks - 1)
         declared: dict[int, Index] = {}
-        for line, members in zip(
-            range(len(lines)), np.split(ranks, np.cumsum(lines.count - 2)), strict=False
-        ):
+        for line, members in enumerate(np.split(ranks, np.cumsum(lines.count - 2))[:-1]):
             if names[line] in declared or len(set(members.tolist())) < len(members):
                 raise lines.error(line, "the communicator's name, or a member, comes twice")
             declared[int(names[line])] = members
         return declared
 
     def calls(self) -> Calls:
-        parts = [
-            part
-            for code in np.flatnonzero(np.bincount(self.code))
-            for part in self.translate(STATEMENTS[code], np.flatnonzero(self.code == code))
-        ]
-        block_start = np.searchsorted(self.block, np.arange(len(self.blocks) + 1))
-        records, first = assemble({"name": self.code, "place": self.lines.number}, parts)
-        records, rank_start = self.copy_to_ranks(records, first[block_start])
+        table = RecordList(len(self.lines))
+        starts = [self.add(table, part, self.code[span]) for span, part in batches(self.lines)]
+        block_start = np.concatenate([*starts, [table.used]])
+        records, rank_start = self.copy_to_ranks(table.finish(), block_start)
         source = Source(self.lines.files, "line")
-        calls = Calls(
-            records, rank_start, STATEMENTS, source, False, communicators=self.communicators
-        )
+        calls = Calls(records, rank_start, STATEMENTS, source, timed=False)
+        calls.communicators = self.communicators
         self.check_names(calls)
         return calls
+
+    def add(self, table: RecordList, lines: Lines, code: Index) -> Index:
+        """Add the records of these lines, and say where the blocks among them start."""
+        calls, headings = np.flatnonzero(code > RANK), np.flatnonzero(code == RANK)
+        lines, code, earlier = lines[calls], code[calls], table.used
+        parts = []
+        for statement in np.flatnonzero(np.bincount(code)):
+            index = np.flatnonzero(code == statement)
+            parts.append(self.translate(STATEMENTS[statement], lines[index].skip(1), index))
+        first = assemble({"name": code, "place": lines.number}, parts, table)[1]
+        return earlier + first[np.searchsorted(calls, headings)]
 
     def copy_to_ranks(
         self, records: NDArray[np.void], starts: Index
@@ -130,20 +156,20 @@ class Reader:
         return records.take(starts[block[copy]] + position), rank_start
 
     def check_names(self, calls: Calls) -> None:
-        kind, request = calls.records["kind"], calls.records["request"]
-        named = np.flatnonzero(request != kinds.NO_REQUEST)
-        posts, waits = named[kind[named] != kinds.WAIT], named[kind[named] == kinds.WAIT]
-        found = kinds.latest(calls.rank_start, posts, request[posts], waits, request[waits])
+        is_wait, request = calls.records["kind"] == kinds.WAIT, calls.records["request"]
+        waits = np.flatnonzero(is_wait)
+        if not len(waits):
+            return
+        posts = np.flatnonzero((request != kinds.NO_REQUEST) & ~is_wait)
+        found = latest(calls.rank_start, posts, request[posts], waits, request[waits])
         calls.refuse(waits[found < 0], "no earlier call of the rank has a request of that name")
 
-    def translate(self, name: str, index: Index) -> Iterator[Part]:
-        lines = self.lines[index].skip(1)
+    def translate(self, name: str, lines: Lines, index: Index) -> Part:
         if name == "wait":
             lines.refuse(lines.count == 0, "write `wait NAME...`, or `waitall`")
             owner, at = spread(lines.count)
             request = request_numbers(lines[owner], lines[owner].column(at))
-            yield Part(index[owner], {"kind": kinds.WAIT, "request": request}, at)
-            return
+            return Part(index[owner], {"kind": kinds.WAIT, "request": request}, at)
         fields: dict[str, Any] = {"kind": kinds.WAIT_ALL}
         if name == "compute":
             time, flops = (
@@ -154,12 +180,12 @@ class Reader:
             fields, lines = {"kind": kind, "size": amounts(lines, time + flops)}, lines.skip(2)
         elif name not in ("waitall", "recv", "barrier"):
             # The case matters here, as everywhere in pdes: B is a byte and b a bit.
-            scales = np.array([0, *(SIZE_UNITS.get(word, 0) for word in lines.words)])
-            scale = scales[word_numbers(lines.column(1)) + 1]
+            scales = lines.words.meanings(SIZE_UNITS, 0, any_case=False)
+            scale = scales[word_numbers(lines.column(1))]
             fields["size"] = amounts(lines, np.where(scale > 0, scale, 1))
             lines = lines.skip(1 + (scale > 0))
         options = self.options(name, lines)
-        yield Part(index, fields | (self.communication(name, lines, options) if options else {}))
+        return Part(index, fields | (self.communication(name, lines, options) if options else {}))
 
     def options(self, name: str, lines: Lines) -> dict[str, Tokens]:
         found = {key: np.full(len(lines), ABSENT) for key in OPTIONS[name]}
@@ -185,11 +211,11 @@ class Reader:
             return np.where(wild, ANY, values).astype(np.int32)
 
         comm = word_numbers(options["comm"])
-        unknown = (comm != WORLD) & ~np.isin(comm, list(self.communicators))
+        unknown = ~self.is_communicator[comm]
         lines.refuse_token(unknown, options["comm"], "`comm`", "declared by `comm NAME RANK...`")
         fields = {"comm": comm, "request": request_numbers(lines, options["request"])}
         if name in COLLECTIVES:
-            root = number("root", 0) if name in ROOTED else 0
+            root = number("root", 0) if name in ROOTED_NAMES else 0
             return {
                 "kind": kinds.COLLECTIVE,
                 "variant": Collective[name.upper()],

@@ -8,6 +8,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from stat import S_ISREG
 from typing import Any, NamedTuple
 
@@ -15,16 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.jit import inline, routine
-from pdes.workload.traces.calls import starts_of
+from pdes.jit import entry, inline
+from pdes.workload.check import LARGEST_INT32
+from pdes.workload.traces.calls import Index, starts_of
 
-Index = NDArray[np.integer]
 Tokens = NDArray[np.float64]
 
 # A token is a float. From WORD downwards it stands for word number `WORD - token`.
 WORD = -(2.0**52)
 ABSENT = WORD  # word 0 is the empty one, which lines have past their end
-LARGEST_INT32 = 2**31 - 1
 
 LETTER, DIGIT, POINT, SIGN, BLANK, NEWLINE, COMMENT, SYMBOL = range(8)
 LINE_FEED, RETURN, ZERO, MINUS, SMALL_E = b"\n\r0-e"
@@ -50,13 +50,35 @@ def read_bytes(path: str) -> bytes:
         os.close(descriptor)
 
 
+class Words:
+    """A text's distinct words, by number. There may be millions, if they are labels."""
+
+    def __init__(self, spellings: list[str]) -> None:
+        self.spellings = spellings
+        self.looked_up: dict[object, NDArray[Any]] = {}
+
+    @cached_property
+    def lower_case(self) -> list[str]:
+        return "\n".join(self.spellings).lower().split("\n")
+
+    def meanings(
+        self, table: Mapping[str, Any], default: Any, any_case: bool = True
+    ) -> NDArray[Any]:
+        """What the table says of each word, and then the default, which number -1 finds."""
+        key = (*table.items(), default, any_case)
+        if key not in self.looked_up:
+            words = self.lower_case if any_case else self.spellings
+            self.looked_up[key] = np.array([*map(table.get, words, repeat(default)), default])
+        return self.looked_up[key]
+
+
 @dataclass
 class Lines:
     """The lines that are not empty. Line i has `count[i]` tokens, from `tokens[start[i]]`."""
 
     files: Sequence[str]
     tokens: Tokens
-    words: list[str]
+    words: Words
     start: Index
     count: Index
     file: Index
@@ -85,8 +107,7 @@ class Lines:
 
     def meanings(self, tokens: Tokens, table: Mapping[str, Any], default: Any = -1) -> NDArray[Any]:
         """Look words up, whatever their case. Numbers and other words give the default."""
-        values = np.array([*(table.get(word.lower(), default) for word in self.words), default])
-        return values[word_numbers(tokens)]
+        return self.words.meanings(table, default).take(word_numbers(tokens))
 
     def numbers(self, at: Any, what: str, low: float, high: float, default: Any = ABSENT) -> Tokens:
         values = self.column(at, default)
@@ -104,7 +125,7 @@ class Lines:
         return whole
 
     def spell(self, token: float) -> str:
-        return self.words[int(WORD - token)][:60] if token <= WORD else f"{token:.15g}"
+        return self.words.spellings[int(WORD - token)][:60] if token <= WORD else f"{token:.15g}"
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.files[self.file[line]]}, line {self.number[line]}: {cause}")
@@ -157,12 +178,12 @@ def tokenise(
     for kind, members in {**plain, BLANK: b" \t\v\f" + blanks, SYMBOL: symbols}.items():
         classes[list(members)] = kind
     joined = b"\n".join([*texts, b"\n"])
-    text = np.frombuffer(
-        joined if joined.isascii() else joined.replace(NO_BREAK_SPACE, b"  "), "u1"
-    )
+    if not joined.isascii():
+        joined = joined.replace(NO_BREAK_SPACE, b"  ")
+    text = np.frombuffer(joined, np.uint8)
     file_start = starts_of([len(part) + 1 for part in texts])
     # Room for the worst case: pages that stay untouched cost no memory.
-    most_lines = np.count_nonzero(text <= RETURN) + 1
+    most_lines = len(text) // 2 + 1
     lines, slots = TABLE_FULL, 1 << 8
     while lines == TABLE_FULL:
         slots <<= 4
@@ -178,13 +199,13 @@ def tokenise(
         )
         lines = _scan(text, file_start, classes, scan)
     spelling = scan.spelling[: scan.word_start[scan.word_count[0]]].tobytes()
-    words = ["", *spelling.decode(errors="replace").split("\n")[:-1]]
+    words = Words(["", *spelling.decode(errors="replace").split("\n")[:-1]])
     start = scan.start[: lines + 1]
     columns = start[:-1], np.diff(start), scan.file[:lines], scan.number[:lines]
     return Lines(files, scan.tokens[: start[-1] + 1], words, *columns)
 
 
-@routine
+@entry
 def _scan(
     text: NDArray[np.uint8], file_start: NDArray[np.int64], classes: NDArray[np.uint8], scan: Scan
 ) -> int:

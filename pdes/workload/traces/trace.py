@@ -138,9 +138,10 @@ def scale_compute(program: Program, scale: float) -> Program:
         by_rank = chosen & (rows["columns"] & COLUMN_BITS[name] > 0)
         rows[name][chosen & ~by_rank] = scaled(rows[name][chosen & ~by_rank], scale)
         # A column may serve other operands too, so each gets a scaled copy.
-        for row in np.flatnonzero(by_rank).tolist():
-            values.append(scaled(program.operand(row, name, np.arange(program.ranks)), scale))
-            rows[name][row] = len(program.values) + (len(values) - 2) * program.ranks
+        columns, which = np.unique(rows[name][by_rank], return_inverse=True)
+        rows[name][by_rank] = sum(map(len, values)) + which * program.ranks
+        everyone = columns[:, None] + np.arange(program.ranks)
+        values.append(scaled(program.values.take(everyone.ravel(), mode="clip"), scale))
     return replace(program, values=np.concatenate(values))
 
 
