@@ -68,7 +68,8 @@ def simulate_jobs(
     together = api.run(scenario, workers, sync, progress)
     results, end = [], 0
     for name, start_s, part in zip(names, starts_s, scenarios, strict=True):
-        ranks = slice(end, end := end + part.program.ranks)
+        ranks = slice(end, end + part.program.ranks)
+        end = ranks.stop
         alone = replace(scenario, program=only(scenario.program, ranks))
         alone_s = api.run(alone, workers, sync, progress).runtime_s - start_s
         runtime_s = float(together.details.finish_s[ranks].max()) - start_s
@@ -126,7 +127,6 @@ def _place_all(
     """Jobs that list their nodes go first, and the rest choose among those left."""
     machine = load_machine(machine, choices.pop("overrides", None))
     scenarios: dict[int, Scenario] = {}
-    owner = np.zeros(0, np.int64)
     by_rule = [plain_name(str(job["allocation"])) in RULES for job in jobs]
     for index in np.argsort(by_rule, kind="stable").tolist():
         job = jobs[index]
@@ -134,10 +134,13 @@ def _place_all(
             own = {key: job[key] for key in WORKLOAD_KEYS if key in job}
             # Any allocation but compact gives the whole machine instead of a partition.
             scenario = api.prepare(machine, job["workload"], allocation="random", **own, **choices)
-            owner = owner if scenarios else np.full(scenario.topology.nodes, -1)
+            if not scenarios:
+                topology, owner = scenario.topology, np.full(scenario.topology.nodes, -1)
+            scenario = replace(scenario, topology=topology)  # one copy serves every job
             scenario = _place(scenario, job, np.flatnonzero(owner < 0))
-            for node in scenario.node_of_rank[owner[scenario.node_of_rank] >= 0][:1]:
-                raise InputError(f"node {node} belongs to job {names[owner[node]]}")
+            taken = scenario.node_of_rank[owner[scenario.node_of_rank] >= 0]
+            if len(taken):
+                raise InputError(f"node {taken[0]} belongs to job {names[owner[taken[0]]]}")
         except InputError as error:
             raise InputError(f"job {names[index]}: {error}") from None
         owner[scenario.node_of_rank], scenarios[index] = index, scenario

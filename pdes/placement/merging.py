@@ -50,7 +50,7 @@ def merge(programs: Sequence[Program], names: Sequence[str], starts_ps: Sequence
         place = f": {find(own_rank, row - row_start[job])}" if find else ""
         return f"rank {own_rank} of job {names[job]}{place}"
 
-    phases = [f"{name}: {phase}" for name, part in zip(names, parts) for phase in part.phases]  # noqa: B905
+    phases = [f"{names[job]}: {phase}" for job, part in enumerate(parts) for phase in part.phases]
     return Program(
         rows=np.concatenate([joined("rows"), np.zeros(1, ops.ROW)]).astype(ops.ROW),
         first_row=joined("first_row") + np.repeat(row_start[:-1], np.diff(job_start)),
@@ -67,14 +67,17 @@ def merge(programs: Sequence[Program], names: Sequence[str], starts_ps: Sequence
 
 
 def only(merged: Program, ranks: slice) -> Program:
-    """A merged program in which the other ranks do nothing. Its random draws stay the same."""
+    """A merged program of one phase, in which the other ranks do nothing. Random draws stay."""
     first_row = np.full(merged.ranks, len(merged.rows) - 1)
     first_row[ranks] = merged.first_row[ranks]
     start = first_row.min()
     end = merged.first_row[ranks.stop :].min(initial=len(merged.rows))
     rows = np.zeros_like(merged.rows)
     rows[start:end] = merged.rows[start:end]
-    return replace(merged, rows=rows, first_row=first_row)
+    # Every rank keeps accounts for every phase, which many jobs would make slow.
+    is_phase = rows["op"] == ops.PHASE
+    rows["size"][is_phase] = rows["columns"][is_phase] = 0
+    return replace(merged, rows=rows, first_row=first_row, phases=[WAITING_PHASE])
 
 
 def _shifted(program: Program, at: Offsets) -> Program:
