@@ -15,7 +15,7 @@ from scipy.spatial import Delaunay
 
 import pdes
 from pdes import api
-from pdes.model.scenario import Scenario
+from pdes.api import trial_runtime_s as runtime_s
 from pdes.placement import place
 from pdes.placement.mapping import placed
 from pdes.workload.program import NOBODY
@@ -60,10 +60,6 @@ MACHINES: dict[str, tuple[str, int, dict[str, Any]]] = {
     "fat tree": ("tianhe-2", 384, {}),
     "dragonfly": ("frontier", 512, SMALL_DRAGONFLY),
 }
-
-
-def runtime_s(scenario: Scenario) -> float:
-    return api.run(scenario, workers=1).runtime_s
 
 
 def clocked(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:

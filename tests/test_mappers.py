@@ -15,11 +15,14 @@ from scipy import sparse
 
 import pdes
 from pdes import api
+from pdes.network.topology import build_topology
 from pdes.placement import auto, place
 from pdes.placement.advice import hop_bytes
 from pdes.placement.bisection import bisect, graph_of
 from pdes.placement.grid import find_grid, folds
+from pdes.placement.node_order import order_by_distance, order_by_hops
 from pdes.placement.qtms import qtms
+from pdes.placement.target import in_clusters
 
 DRAGONFLY = {
     "network.topology": "dragonfly",
@@ -111,7 +114,7 @@ def test_qtms_matches_clusters_from_distances_alone():
     team, rack = random.permutation(48) // 12, random.permutation(24) // 6
     graph = graph_of(sparse.csr_array(np.where(team[:, None] == team, 1000.0, 1.0)))
     latency = np.where(rack[:, None] == rack, 1.0, 2.0) + random.normal(0, 0.05, (24, 24))
-    node = qtms(graph, 24, 2, lambda one, others: latency[one, others])
+    node = qtms(graph, order_by_distance(24, lambda one, others: latency[one, others])[0], 2)
     assert np.bincount(node).tolist() == [2] * 24
     assert len(set(zip(team, rack[node], strict=True))) == 4
 
@@ -119,8 +122,34 @@ def test_qtms_matches_clusters_from_distances_alone():
 @pytest.mark.parametrize("seed", range(20))
 def test_qtms_places_every_rank_of_any_graph(seed):
     size = seed + 1
-    node = qtms(random_graph(size, seed, seed % 4 / 20), size, 1, lambda a, b: abs(a - b))
+    node = qtms(random_graph(size, seed, seed % 4 / 20), np.arange(size), 1)
     assert sorted(node) == list(range(size))
+
+
+@pytest.mark.parametrize("count", [1, 2, 90])
+@pytest.mark.parametrize("network", ["torus", "mesh", "fat-tree"])
+def test_shortcuts_order_nodes_as_their_distances_do(torus, fat_tree, network, count):
+    machine = pdes.load_machine(
+        fat_tree if network == "fat-tree" else torus, {"network.topology": network}
+    )
+    topology = build_topology(machine.network)
+    nodes = np.random.default_rng(count).choice(topology.nodes, count, replace=False)
+    order, gaps = order_by_distance(count, lambda a, b: topology.hops(nodes[a], nodes[b]))
+    assert in_clusters(topology, nodes).tolist() == order.tolist()
+    assert order_by_hops(topology, nodes)[1].tolist() == gaps.tolist()
+
+
+def test_auto_works_without_metis(torus, monkeypatch):
+    def shuffled_pairs(job):
+        order = np.random.default_rng(0).permutation(job.ranks)
+        partner = order[np.argsort(order) ^ 1]
+        job.sendrecv(partner, 65536, partner)
+
+    monkeypatch.setattr("pdes.placement.bisection.HAS_METIS", False)
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+    mapped = api.prepare(torus, shuffled_pairs, ranks=64, ranks_per_node=2, mapping="auto")
+    assert hop_bytes(mapped) == 0
+    assert "pip install pymetis" in mapped.notices[-1]
 
 
 @pytest.mark.parametrize("rule", ["qtms", "auto"])

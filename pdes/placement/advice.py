@@ -72,7 +72,7 @@ def map_ranks(
         names = host_names(nodes, blocked.topology, nodes.nodes.tolist())
         notice = "The mapping follows the measured distances, and the figures the machine model."
         nodes = replace(nodes, distances=distances_between(names, distances), notices=[notice])
-    mapped = map_onto(blocked, nodes, mapping, lambda trial: api.run(trial, workers=1).runtime_s)
+    mapped = map_onto(blocked, nodes, mapping, api.trial_runtime_s)
     mapped = replace(mapped, options=mapped.options | {"mapping": api.as_given(mapping)})
 
     result = api.run(mapped, workers, sync, progress)

@@ -5,10 +5,10 @@ what it saves by being on the left, through its edges to vertices outside the gr
 """
 
 import heapq
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-import pymetis
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -18,6 +18,8 @@ Integers = NDArray[np.int64]
 Reals = NDArray[np.float64]
 Sides = NDArray[np.bool_]  # True on the left
 
+# It has no wheels for some systems, where it is not installed with pdes.
+HAS_METIS = find_spec("pymetis") is not None
 METIS_FROM_VERTICES = 24
 METIS_WEIGHT_SUM = 1 << 29  # within the range of a 32-bit build
 PATIENCE_MOVES = 40
@@ -54,8 +56,9 @@ def contract(graph: Graph, group: Integers) -> Graph:
 
 def bisect(graph: Graph, pull: Reals, left_size: int, keys: Integers, seed: int) -> Sides:
     """The best cut found. Each row of `keys` is an order of the vertices that may cut well."""
-    left, cost = _cut_along_keys(*graph, pull, left_size, keys)
-    if graph.size >= METIS_FROM_VERTICES and len(graph.weight):
+    uses_metis = HAS_METIS and graph.size >= METIS_FROM_VERTICES
+    left, cost = _cut_along_keys(*graph, pull, left_size, keys, not uses_metis)
+    if uses_metis and len(graph.weight):
         proposal = _metis_cut(graph, pull, left_size, seed)
         if _improve(*graph, pull, left_size, proposal) < cost - 1e-9 * abs(cost):
             return proposal
@@ -63,6 +66,8 @@ def bisect(graph: Graph, pull: Reals, left_size: int, keys: Integers, seed: int)
 
 
 def _metis_cut(graph: Graph, pull: Reals, left_size: int, seed: int) -> Sides:
+    import pymetis
+
     size = graph.size
     # Two anchors, too heavy to share a side, turn the pulls into edges.
     start, neighbour, weight = _with_anchors(*graph, pull)
@@ -107,9 +112,15 @@ def _with_anchors(
 
 @routine
 def _cut_along_keys(
-    start: Integers, neighbour: Integers, weight: Reals, pull: Reals, left_size: int, keys: Integers
+    start: Integers,
+    neighbour: Integers,
+    weight: Reals,
+    pull: Reals,
+    left_size: int,
+    keys: Integers,
+    grows: bool,
 ) -> tuple[Sides, float]:
-    """The better of the best cut along a key, and of a left side grown from nothing."""
+    """The best cut along a key, or a left side that `grows` from nothing if that is better."""
     size = len(pull)
     best, best_cost = np.zeros(size, np.bool_), np.inf
     for trial in range(2 * len(keys)):
@@ -121,7 +132,7 @@ def _cut_along_keys(
         if trial == 0 or cost < best_cost - 1e-9 * abs(best_cost):
             best, best_cost = left, cost
     best_cost = _improve(start, neighbour, weight, pull, left_size, best)
-    if size < METIS_FROM_VERTICES:
+    if grows:
         grown = np.zeros(size, np.bool_)
         cost = _improve(start, neighbour, weight, pull, left_size, grown)
         if cost < best_cost - 1e-9 * abs(best_cost):

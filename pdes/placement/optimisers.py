@@ -6,13 +6,20 @@ import numpy as np
 
 from pdes.errors import InputError
 from pdes.model.scenario import Scenario
+from pdes.placement import bisection
 from pdes.placement.allocation import Nodes
 from pdes.placement.auto import choose_mapping
 from pdes.placement.bisection import Graph, Reals, graph_of
+from pdes.placement.node_order import order_by_distance
 from pdes.placement.qtms import qtms
+from pdes.placement.target import in_clusters
 from pdes.workload.traffic import TooMuchTraffic, count_traffic
 
 MAX_QTMS_NODES = 1 << 17
+WITHOUT_METIS = (
+    "auto ran without METIS, so it may miss better mappings of irregular traffic. "
+    "`pip install pymetis` adds it, and may need a C++ compiler."
+)
 
 
 def traffic_graph(scenario: Scenario) -> Graph:
@@ -35,17 +42,16 @@ def auto_mapping(scenario: Scenario, judge: Callable[[Scenario], float]) -> tupl
     if not len(graph.weight):
         return scenario.node_of_rank, ["auto kept the block mapping: no rank has a fixed partner."]
     node_of_rank, notice = choose_mapping(scenario, graph, judge)
-    return node_of_rank, [notice]
+    return node_of_rank, [notice] if bisection.HAS_METIS else [notice, WITHOUT_METIS]
 
 
 def qtms_mapping(scenario: Scenario, nodes: Nodes, distances: Reals | None = None) -> Nodes:
     """`distances` between the nodes, if given, take the place of the topology's hops."""
     if len(nodes) > MAX_QTMS_NODES:
         raise InputError(f"qtms maps up to {MAX_QTMS_NODES:,} nodes; use auto for {len(nodes):,}")
-
-    def between(one: int, others: Nodes) -> Reals | Nodes:
-        if distances is None:
-            return scenario.topology.hops(nodes[one], nodes[others])
-        return distances[one, others]
-
-    return nodes[qtms(traffic_graph(scenario), len(nodes), scenario.ranks_per_node, between)]
+    graph = traffic_graph(scenario)
+    if distances is None:
+        order = in_clusters(scenario.topology, nodes.astype(np.int64))
+    else:
+        order, _ = order_by_distance(len(nodes), lambda one, others: distances[one, others])
+    return nodes[qtms(graph, order, scenario.ranks_per_node)]

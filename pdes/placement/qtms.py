@@ -5,40 +5,16 @@ clustering and ordering rules are our own. Time is at most quadratic, and memory
 traffic's own is linear.
 """
 
-from collections.abc import Callable
-
 import numpy as np
-from numpy.typing import NDArray
 
 from pdes.jit import routine
 from pdes.placement.bisection import Graph, Integers, Reals
 
-# From one node to each of several, all given as positions in the allocation.
-Distances = Callable[[int, Integers], NDArray[np.number]]
 
-
-def qtms(graph: Graph, nodes: int, ranks_per_node: int, distances: Distances) -> Integers:
-    """Each rank's node, as a position in the allocation."""
+def qtms(graph: Graph, ordered_nodes: Integers, ranks_per_node: int) -> Integers:
+    """Each rank's node. `node_order.py` puts the nodes in order."""
     place_of_rank = _order_leaves(*graph, _cluster(*graph))
-    return order_nodes(nodes, distances)[0][place_of_rank // ranks_per_node]
-
-
-def order_nodes(nodes: int, distances: Distances) -> tuple[Integers, Reals]:
-    """An order in which each single-linkage cluster is a run, and the gap before each node.
-
-    This is Prim's algorithm: take the node nearest to those taken, and of equals the one nearest to
-    the last.
-    """
-    order, gaps = np.zeros(nodes, np.int64), np.zeros(nodes)
-    waiting, nearest = np.arange(1, nodes), np.full(nodes - 1, np.inf)
-    for count in range(1, nodes):
-        from_last = distances(int(order[count - 1]), waiting)
-        np.minimum(nearest, from_last, out=nearest)
-        gaps[count] = nearest.min()
-        chosen = np.where(nearest == gaps[count], from_last, np.inf).argmin()
-        order[count] = waiting[chosen]
-        waiting, nearest = np.delete(waiting, chosen), np.delete(nearest, chosen)
-    return order, gaps
+    return ordered_nodes[place_of_rank // ranks_per_node]
 
 
 @routine

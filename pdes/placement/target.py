@@ -10,7 +10,7 @@ from pdes.network.topologies.fat_tree import FatTree
 from pdes.network.topologies.torus import Torus
 from pdes.network.topology import Topology
 from pdes.placement.bisection import Integers, Reals
-from pdes.placement.qtms import order_nodes
+from pdes.placement.node_order import order_by_hops, order_on_rings
 
 
 class Target(NamedTuple):
@@ -43,9 +43,17 @@ def target_of(topology: Topology, nodes: Integers) -> Target:
     elif isinstance(topology, FatTree):
         gaps = topology.hops(np.roll(nodes, 1), nodes)
     else:
-        order, gaps = order_nodes(len(nodes), lambda a, b: topology.hops(nodes[a], nodes[b]))
+        order, gaps = order_by_hops(topology, nodes)
         nodes = nodes[order]
     return Target(nodes, np.zeros((len(nodes), 0), np.int64), np.zeros(0, np.int64), 1.0 * gaps)
+
+
+def in_clusters(topology: Topology, nodes: Integers) -> Integers:
+    """Positions in `nodes`, in an order that keeps near ones together."""
+    if isinstance(topology, Torus):
+        target = _on_torus(topology, nodes)
+        return order_on_rings(target.coordinates, target.rings)
+    return order_by_hops(topology, nodes)[0]
 
 
 def _on_torus(torus: Any, nodes: Integers) -> Target:
