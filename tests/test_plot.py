@@ -137,6 +137,21 @@ def test_open_loop_traffic_gives_latency_against_load():
     assert (heights(latency)[0], heights(accepted)[0]) == ([1e-6, 2e-6, 9e-6], [0.1, 0.5, 0.6])
 
 
+def test_loads_that_are_far_apart_stay_on_a_linear_axis():
+    table = table_of(lambda load: (0.0, 1.0), load=[0.01, 0.5, 0.9])
+    table = table.assign(offered_load=table.load, accepted_load=table.load, mean_latency_s=1e-6)
+    assert pdes.plot(table).axes[1].get_yscale() == "linear"
+
+
+def test_a_long_legend_fits_beside_its_panel():
+    table = table_of(lambda ranks, **_: (512 / ranks, 1), ranks=RANKS, a="abcd", b="tuvwxyz")
+    figure = pdes.plot(table)
+    figure.to_bytes(dpi=figure.dpi)
+    (axes,) = figure.axes
+    assert axes.get_position().height > 0.7
+    assert axes.get_legend().get_window_extent().y0 >= 0
+
+
 def test_measurements_are_matched_by_parameter_and_converted(tmp_path):
     table = strong().assign(nodes=[256, 2048, 16384], params='{"n": 64}')
     measured = tmp_path / "measured.csv"

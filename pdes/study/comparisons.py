@@ -19,6 +19,8 @@ from pdes.study.style import CAUSE_COLOURS, CAUSE_LABELS, COLOURS, FAINT, format
 MAX_BARS = 80
 MAX_PANELS = 12
 MAX_LABELLED_CELLS = 12
+# Lines between more cells than this would hide them.
+MAX_SEPARATED_CELLS = 60
 # A lead smaller than this is drawn as a tie.
 TIE = 1.01
 
@@ -29,9 +31,9 @@ def breakdown_figure(data: Data, request: Request) -> Canvas:
     names = sorted(
         data.axes, key=lambda name: (name not in ("workload", "case"), name not in SIZES)
     )
-    groups = list(data.groups(data.rows, names))
-    if len(groups) > MAX_BARS:
-        raise InputError(f"a breakdown holds {MAX_BARS} bars, not {len(groups)}; plot fewer rows")
+    if (count := data.count_groups(names)) > MAX_BARS:
+        raise InputError(f"a breakdown holds {MAX_BARS} bars, not {count:,}; plot fewer rows")
+    groups = data.groups(names)
     causes = [name for name in CAUSE_LABELS if name in data.rows and data.rows[name].any()]
     means = pd.DataFrame([rows[[*causes, "runtime_s"]].mean() for _, rows in groups])
     runtimes = means.pop("runtime_s")
@@ -99,26 +101,27 @@ def phase_axes(data: Data, request: Request) -> tuple[str, str, str]:
 
 def phase_figure(data: Data, request: Request) -> Canvas:
     x, y, choice = phase_axes(data, request)
-    parts = list(data.groups(data.rows, [n for n in data.axes if n not in (x, y, choice)]))
-    choices = data.values(choice)
-    if len(parts) > MAX_PANELS or len(choices) > len(COLOURS):
+    others = [name for name in data.axes if name not in (x, y, choice)]
+    choices, count = data.values(choice), data.count_groups(others)
+    if count > MAX_PANELS or len(choices) > len(COLOURS):
         raise InputError(
             f"a phase diagram holds {len(COLOURS)} choices and {MAX_PANELS} panels, and this has "
-            f"{len(choices)} of {choice} and {len(parts)}; plot fewer rows"
+            f"{len(choices)} of {choice} and {count}; plot fewer rows"
         )
     width = 1.6 + 0.55 * np.clip(data.rows[x].nunique(), 6, MAX_LABELLED_CELLS)
     height = 1.6 + 0.4 * np.clip(data.rows[y].nunique(), 4, MAX_LABELLED_CELLS)
-    figure, grid = panels(len(parts), width, height)
+    figure, grid = panels(count, width, height)
     has_ties = False
-    for axes, (key, rows) in zip(grid, parts, strict=True):
+    for axes, (key, rows) in zip(grid, data.groups(others), strict=True):
         has_ties |= _draw_winners(axes, data, rows, x, y, choice)
+        _label_cells(axes, data, x, y)
         axes.set_title(data.describe(key))
     labels = [data.text(choice, value) for value in choices]
     handles = [Patch(facecolor=_tint(colour)) for colour in COLOURS[: len(choices)]]
     if has_ties:
         labels.append(f"within {TIE - 1:.0%}")
         handles.append(Patch(facecolor=FAINT))
-    title = "Numbers give the runner-up's time over the winner's"
+    title = "Numbers give the runner-up's time over the winner's" if grid[0].texts else None
     figure.legend(handles, labels, loc="outside lower center", ncols=4, title=title)
     figure.suptitle(titled(f"Fastest {data.noun(choice)}".removesuffix(" case"), data.subject()))
     return figure
@@ -128,20 +131,35 @@ def _draw_winners(axes: Axes, data: Data, rows: pd.DataFrame, x: str, y: str, ch
     """Colour each cell by its fastest choice. Returns whether there were ties."""
     across, up, choices = data.values(x), data.values(y), data.values(choice)
     times = rows.pivot_table("runtime_s", [y, x], choice)
+    seconds = times.reindex(columns=choices).to_numpy()
+    best, second = np.sort(np.c_[seconds, np.full(len(seconds), np.nan)])[:, :2].T  # NaN sorts last
+    is_tie = second <= TIE * best
+    heights = pd.Index(up).get_indexer(times.index.get_level_values(y))
+    positions = pd.Index(across).get_indexer(times.index.get_level_values(x))
+    palette = np.array([*map(_tint, COLOURS), to_rgb(FAINT)])
     colours = np.ones((len(up), len(across), 3))
-    has_ties = False
-    for (height, position), row in times.iterrows():
-        ranked = row.dropna().sort_values()
-        lead = ranked.iloc[1] / ranked.iloc[0] if len(ranked) > 1 and ranked.iloc[0] else np.nan
-        is_tie = len(ranked) > 1 and ranked.iloc[1] <= TIE * ranked.iloc[0]
-        has_ties |= is_tie
-        cell = up.index(height), across.index(position)
-        colours[cell] = to_rgb(FAINT) if is_tie else _tint(COLOURS[choices.index(ranked.index[0])])
-        if max(len(up), len(across)) <= MAX_LABELLED_CELLS:
-            text = "only" if len(ranked) == 1 else f"{lead:.{1 if lead >= 10 else 2}f}×"
-            axes.text(*cell[::-1], text, ha="center", va="center", fontsize=8)
+    colours[heights, positions] = palette[np.where(is_tie, -1, np.nanargmin(seconds, axis=1))]
     edges = np.arange(len(across) + 1) - 0.5, np.arange(len(up) + 1) - 0.5
-    axes.pcolormesh(*edges, colours, edgecolors="white", linewidth=1)
+    most_cells = max(len(up), len(across))
+    gap = 1 if most_cells <= MAX_SEPARATED_CELLS else 0
+    axes.pcolormesh(*edges, colours, edgecolors="white", linewidth=gap)
+    if most_cells <= MAX_LABELLED_CELLS:
+        for position, height, text in zip(
+            positions, heights, map(_lead, best, second), strict=True
+        ):
+            axes.text(position, height, text, ha="center", va="center", fontsize=8)
+    return bool(is_tie.any())
+
+
+def _lead(best_s: float, second_s: float) -> str:
+    if np.isnan(second_s):
+        return "only"
+    lead = second_s / best_s if best_s else np.nan
+    return f"{lead:.{1 if lead >= 10 else 2}f}×"
+
+
+def _label_cells(axes: Axes, data: Data, x: str, y: str) -> None:
+    across, up = data.values(x), data.values(y)
     for axis, name, values in ((axes.xaxis, x, across), (axes.yaxis, y, up)):
         shown = range(0, len(values), -(-len(values) // MAX_LABELLED_CELLS))
         axis.set_ticks(shown, [data.text(name, values[index]) for index in shown])
@@ -152,7 +170,6 @@ def _draw_winners(axes: Axes, data: Data, rows: pd.DataFrame, x: str, y: str, ch
         axes.yaxis.label.set(rotation=0, horizontalalignment="right")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    return has_ties
 
 
 def _tint(colour: str) -> tuple[float, float, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,8 @@ from pdes.study.style import COLOURS, DASHES, FAINT, GREY, MARKERS
 MAX_SERIES = 28
 MAX_TICKS = 10
 MAX_LEGEND_INSIDE = 4
+# A taller legend would squeeze its panel.
+MAX_LEGEND_ROWS = 13
 # More lines than this share one ideal line, since they would all be parallel.
 MAX_IDEAL_SLOPES = 3
 PREDICTED = "predicted"
@@ -60,7 +63,7 @@ def scaling_figure(data: Data, request: Request) -> Canvas:
             if request.measured:
                 panel.draw_measured(series, request.measured.beside(data, series.rows, x, y))
         _x_axis(panel, x)
-        _y_axis(panel, y, is_log=panel.members[0].scaling == "strong")
+        _y_axis(panel, y, is_log=True if panel.members[0].scaling == "strong" else None)
     _add_legends(drawn)
     return figure
 
@@ -105,7 +108,7 @@ def latency_figure(data: Data, request: Request) -> Canvas:
         for series in members:
             panel.draw(series, _spread(data, series.rows, along, data.require(y, "latency")))
         axes.set(xlabel=data.axis_label(x), xlim=(0, None))
-        _y_axis(panel, y, is_log=False)
+        _y_axis(panel, y, is_log=False if y == "accepted_load" else None)
     panel.extras["all accepted"] = axes.axline((0, 0), slope=1, color=GREY, **IDEAL)
     panel.add_legend()
     figure.suptitle(titled("Latency against load", data.subject()))
@@ -122,13 +125,12 @@ def _default_x(data: Data) -> str:
 
 
 def _series(data: Data, names: list[str], x: str, scaling: str | None) -> list[Series]:
-    groups = list(data.groups(data.rows, names))
-    if len(groups) > MAX_SERIES:
+    if (count := data.count_groups(names)) > MAX_SERIES:
         raise InputError(
-            f"{', '.join(names)} make {len(groups)} lines, and a figure holds {MAX_SERIES}. "
+            f"{', '.join(names)} make {count:,} lines, and a figure holds {MAX_SERIES}. "
             "Plot some of the rows, or try --kind phase"
         )
-    return [Series(key, rows, scaling or scaling_of(rows, x)) for key, rows in groups]
+    return [Series(key, rows, scaling or scaling_of(rows, x)) for key, rows in data.groups(names)]
 
 
 def _lay_out(data: Data, x: str, scaling: str | None) -> tuple[Canvas, list[Panel]]:
@@ -231,7 +233,9 @@ class Panel:
         labels, handles = list(entries), list(entries.values())
         if len(entries) > MAX_LEGEND_INSIDE:
             figure: Any = axes.figure
-            legend = axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
+            beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+            columns = math.ceil(len(entries) / MAX_LEGEND_ROWS)
+            legend = axes.legend(handles, labels, ncols=columns, **beside)
             inches = legend.get_window_extent().width / figure.dpi
             figure.set_figwidth(figure.get_figwidth() + inches)
         elif len(entries) > 1:
@@ -270,14 +274,16 @@ def _spaced_out(axes: Axes, values: np.ndarray, letters: int) -> list[float]:
     transform = axes.xaxis.get_transform().transform
     width = np.ptp(transform(np.array(axes.dataLim.intervalx)))
     least_gap = width * max(1 / (2 * MAX_TICKS), (letters + 1) / 52)
-    kept = [values[-1]]
-    for value in values[-2::-1]:
-        if np.ptp(transform(np.array([kept[-1], value]))) >= least_gap:
+    kept, last_place = [], math.inf
+    for value, place in zip(values[::-1], transform(values)[::-1], strict=True):
+        if last_place - place >= least_gap:
             kept.append(value)
+            last_place = place
     return kept[::-1]
 
 
-def _y_axis(panel: Panel, y: str, is_log: bool) -> None:
+def _y_axis(panel: Panel, y: str, is_log: bool | None) -> None:
+    """With `is_log` left open, the axis is logarithmic if its values are far apart."""
     axes, data = panel.axes, panel.data
     scale, label = data.scale(y), data.axis_label(y)
     assert scale is not None
@@ -285,7 +291,9 @@ def _y_axis(panel: Panel, y: str, is_log: bool) -> None:
     axes.grid(True)
     written = FuncFormatter(lambda value, _: scale.write(value))
     axes.yaxis.set_major_formatter(written)
-    if low > 0 and (is_log or high > 2 * LINEAR_SPAN * low):
+    if is_log is None:
+        is_log = high > 2 * LINEAR_SPAN * low
+    if is_log and low > 0:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(log_marks(low, high))
         axes.yaxis.set_minor_formatter(NullFormatter())

@@ -3,9 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -55,6 +55,7 @@ class Data:
     rows: pd.DataFrame
     # The columns that were swept, apart from the seed.
     axes: list[str]
+    _scales: dict[str, Scale | None] = field(default_factory=dict)
 
     def require(self, name: str, purpose: str) -> str:
         """The column that the user means by `name`."""
@@ -66,6 +67,11 @@ class Data:
 
     def scale(self, name: str) -> Scale | None:
         """None for a column of names."""
+        if name not in self._scales:
+            self._scales[name] = self._find_scale(name)
+        return self._scales[name]
+
+    def _find_scale(self, name: str) -> Scale | None:
         cells = self.rows[name].dropna().unique()
         if pd.api.types.is_bool_dtype(self.rows[name]):
             return None
@@ -95,17 +101,16 @@ class Data:
         cells, scale = list(self.rows[name].unique()), self.scale(name)
         return sorted(cells, key=scale.read) if scale else cells
 
-    def groups(
-        self, rows: pd.DataFrame, names: Sequence[str]
-    ) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
-        """The rows for each combination of these columns."""
+    def count_groups(self, names: Sequence[str]) -> int:
+        return self.rows.groupby(list(names)).ngroups if names else 1
+
+    def groups(self, names: Sequence[str]) -> list[tuple[dict[str, Any], pd.DataFrame]]:
+        """The rows for each combination of these columns, in the order of their values."""
         if not names:
-            yield {}, rows
-            return
-        for value in self.values(names[0]):
-            if len(part := rows[rows[names[0]] == value]):
-                for key, group in self.groups(part, names[1:]):
-                    yield {names[0]: value, **key}, group
+            return [({}, self.rows)]
+        places = [pd.Index(self.values(name)).get_indexer(self.rows[name]) for name in names]
+        parts = (rows for _, rows in self.rows.groupby(places))
+        return [({name: rows[name].iloc[0] for name in names}, rows) for rows in parts]
 
     def text(self, name: str, value: Any) -> str:
         scale = self.scale(name)

@@ -33,7 +33,8 @@ class Measured:
         follows_x = {x.lower(), *(SIZES if x in SIZES else ())}
         for name, value in parameters_of(series).items():
             if name in rows and name not in {*follows_x, "seed"}:
-                rows = rows[[pd.isna(cell) or _is_same(cell, value) for cell in rows[name]]]
+                same = [cell for cell in rows[name].dropna().unique() if _is_same(cell, value)]
+                rows = rows[rows[name].isna() | rows[name].isin(same)]
         if y not in rows:
             raise InputError(f"{self.origin}: it has no column {y} to lay over the predictions")
         rows = rows[rows[y].notna()]
