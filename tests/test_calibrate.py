@@ -4,6 +4,7 @@ import pytest
 import pdes
 from pdes.study.calibrate.benchmarks import Curve, predict
 from pdes.study.calibrate.readers import read_curves
+from pdes.study.calibrate.segments import find_segments
 
 SIZES = np.array([1 << power for power in range(0, 23)])
 OSU_LATENCY = """
@@ -196,3 +197,9 @@ def test_gpu_collectives_get_a_choice_for_each_protocol(tmp_path):
     calibration = pdes.calibrate("dgx-h100", tmp_path / "sums.csv", overrides=bare)
     assert calibration.machine.mpi.collectives["allreduce"][0].up_to == 65536
     assert np.abs(calibration.residuals[0].errors).max() < 0.05
+
+
+def test_a_long_curve_is_cut_at_its_jump():
+    sizes = np.arange(1, 501) * 40
+    seconds = np.where(sizes <= 8200, 1e-6 + sizes / 5e9, 4e-6 + sizes / 11e9)
+    assert [piece.last_bytes for piece in find_segments(sizes, seconds)] == [8200, 20000]

@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from pdes.errors import InputError
+from pdes.machine.document import read_text
 from pdes.workload.program import MAX_RANKS
 
 MAX_FILE_BYTES = 1 << 30
@@ -14,6 +15,8 @@ MAX_FILE_BYTES = 1 << 30
 WORD = re.compile(r"(?:\[[^\[\]]*\]|[^\s,;\"'])+")
 RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 HOST_NAME = re.compile(r"\w[\w.+-]*")
+# Results call a node "node 12", which is one name.
+NODE_AND_SPACE = re.compile(r"\bnode (?=\d)", re.IGNORECASE)
 HOST_TITLES = {"host", "hosts", "hostname", "name", "nodelist"}
 NODE_TITLES = {"node", "nodes"}
 
@@ -23,23 +26,14 @@ Line = tuple[str, str]
 
 def read_lines(path: Path) -> Iterator[Line]:
     """Each line that holds more than a comment or empty cells."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB")
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
         content = line.partition("#")[0].strip()
         if WORD.search(content):
             yield f"{path}, line {number}", content
 
 
 def words(line: str) -> list[str]:
-    # Results call a node "node 12", which is one name.
-    return WORD.findall(re.sub(r"(?i)\bnode (?=\d)", "node", line))
+    return WORD.findall(NODE_AND_SPACE.sub("node", line))
 
 
 def titled_columns(lines: list[Line], *wanted: set[str]) -> tuple[list[Line], bool]:
@@ -66,6 +60,8 @@ def is_number(word: str) -> bool:
 
 def expand(word: str, where: str) -> list[str]:
     """The hosts of one Slurm expression: cn[08-10,14] is cn08, cn09, cn10 and cn14."""
+    if HOST_NAME.fullmatch(word) and not RANGE.fullmatch(word):
+        return [word]
     pieces = re.split(r"\[([^\[\]]*)\]", f"[{word}]" if RANGE.fullmatch(word) else word)
     if not HOST_NAME.fullmatch("0".join(pieces[::2])):
         raise InputError(f"{where}: {word[:80]!r} is not a host name or a list such as cn[0-7,12]")

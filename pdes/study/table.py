@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdes.errors import InputError
+from pdes.machine.document import read_text
 from pdes.result import CAUSES
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ SETTINGS = ("ranks_per_node", "fidelity", "allocation", "mapping", "seed")
 WHOLE = ("ranks", "nodes", "ranks_per_node", "seed")
 NAMES = ("machine", "workload", "case", *TEXTS, "version", "fingerprint")
 
+MAX_FILE_BYTES = 1 << 30
 MAX_TITLE_LINES = 20
 # What a spreadsheet takes for the start of a formula, and the mark that makes it text instead.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -84,7 +86,8 @@ class Sheet:
         cells = [row.get(name, "") for row in self.rows]
         if name in NAMES:
             return cells
-        values = [self._number(cell, name) for cell in cells]
+        numbers = {cell: self.number(cell, name) for cell in set(cells)}
+        values = [numbers[cell] for cell in cells]
         if None not in values:
             return values
         if not is_required:
@@ -97,7 +100,8 @@ class Sheet:
             f"{self.origin}, line {self.lines[bad]}: {name} is {cells[bad]!r:.60}, which {problem}"
         )
 
-    def _number(self, cell: str, name: str) -> float | None:
+    def number(self, cell: str, name: str) -> float | None:
+        """A cell of the column `name`: NaN if it is empty, and None if it is not a number."""
         if cell.lower() in ("", "nan", "na", "n/a", "#n/a"):
             return float("nan")
         if AMBIGUOUS.fullmatch(cell):
@@ -117,12 +121,7 @@ class Sheet:
 
 def read_sheet(path: Path, wanted: re.Pattern[str], expected: str) -> Sheet:
     """The header is the first row with a `wanted` name, which `expected` puts into words."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from None
+    text = read_text(path, MAX_FILE_BYTES, save_as="CSV UTF-8")
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         filled = (cells for cells in reader if any(map(str.strip, cells)))
@@ -167,10 +166,15 @@ def _text(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
+def plain_title(cell: str) -> str:
+    """`Runtime (s)` is `runtime_s`."""
+    name = re.sub("[\u00b5\u03bc]", "u", cell.lower())
+    return re.sub(r"[\s()\[\]]+", "_", name).strip("_")
+
+
 def _column_name(cell: str, wanted: re.Pattern[str]) -> str:
-    """`Runtime (s)` is `runtime_s`. Names that are not ours stay as they are."""
-    name = _text(cell).lower().replace("\u00b5", "u").replace("\u03bc", "u")
-    name = re.sub(r"[\s()\[\]]+", "_", name).strip("_")
+    """Names that are not ours stay as they are."""
+    name = plain_title(_text(cell))
     return name if name in header(["case"]) or wanted.fullmatch(name) else _text(cell)
 
 

@@ -1,6 +1,6 @@
 """A machine while it is being fitted, and the least-squares fit of some of its keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from pdes.machine.units import format_bandwidth, format_seconds
 from pdes.study.calibrate.benchmarks import Curve, predict
 
 MOST_EVALUATIONS = 12
+MOST_SIZES = 200
 # Errors beyond this count linearly, so that an outlier does not drag the fit.
 TYPICAL_ERROR = 0.05
 # What the data leave open stays near its first guess.
@@ -70,6 +71,7 @@ class Knob:
 
 def fit(draft: Draft, knobs: list[Knob], curves: list[Curve]) -> None:
     """Turn the knobs until the simulator best repeats the curves."""
+    curves = [_thinned(curve) for curve in curves]
     scales = np.array([knob.scale for knob in knobs])
     # Values are shifted by one, so that a relative step is a real one even at zero.
     start = np.array([knob.start for knob in knobs]) / scales + 1
@@ -95,6 +97,12 @@ def fit(draft: Draft, knobs: list[Knob], curves: list[Curve]) -> None:
     )
     turn(solution.x, exact=False)
     _drop_idle_limits(draft, knobs, curves)
+
+
+def _thinned(curve: Curve) -> Curve:
+    """Each size is simulated at every turn of a knob, and more would hardly change the fit."""
+    kept = np.unique(np.linspace(0, len(curve.sizes) - 1, MOST_SIZES).round().astype(int))
+    return replace(curve, sizes=curve.sizes[kept], seconds=curve.seconds[kept])
 
 
 def _drop_idle_limits(draft: Draft, knobs: list[Knob], curves: list[Curve]) -> None:

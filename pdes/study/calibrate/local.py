@@ -1,6 +1,5 @@
 """Measures the MPI of the machine that this runs on, between the first and the last process."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdes.engine.workers import join_workers, launched, start_workers
+from pdes.host import usable_cores
 from pdes.study.calibrate.benchmarks import Curve
 
 SIZES = np.array([0, *(1 << power for power in range(3, 24))])
@@ -32,8 +32,7 @@ def measure_here(passes: int = 9) -> tuple[list[Curve], dict[str, Any]]:
     ]
     keys: dict[str, Any] = {"description": f"{host} with {library}"}
     if path == "node":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        keys |= {"node.ranks": max(cores or 2, launched()[0], 2), "node.sockets": 1}
+        keys |= {"node.ranks": max(usable_cores(), launched()[0], 2), "node.sockets": 1}
     return curves, keys
 
 

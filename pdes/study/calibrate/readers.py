@@ -13,7 +13,7 @@ from pdes.errors import InputError
 from pdes.machine.document import read_text
 from pdes.machine.units import parse_bytes, parse_seconds
 from pdes.study.calibrate.benchmarks import COLLECTIVES, PATHS, PATTERNS, Curve
-from pdes.study.table import NUMBER, Sheet, read_sheet
+from pdes.study.table import NUMBER, Sheet, plain_title, read_sheet
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_SIZES = 2000
@@ -203,7 +203,7 @@ def _read_nccl(table: Table, body: str, names: list[str], given: dict[str, Any])
 
 def _csv_tables(path: Path, column: str | None) -> list[Table]:
     sheet = read_sheet(path, SIZE_COLUMN, "size or bytes, nor a benchmark's own heading")
-    names = {_plain(name): name for name in sheet.columns}
+    names = {plain_title(name): name for name in sheet.columns}
     size = next(names[name] for name in names if SIZE_COLUMN.fullmatch(name))
     time = _time_column(sheet, list(names), column)
     unit = (TIME_COLUMN.fullmatch(time) or [""] * 4)[2] or ("s" if time == "seconds" else "")
@@ -219,9 +219,9 @@ def _csv_tables(path: Path, column: str | None) -> list[Table]:
             table.is_total = "vector" in size or "gpus" in names
             if cell := row.get(names[time], ""):
                 size_text = row.get(size, "")
-                if (count := sheet._number(size_text, "bytes")) is not None and size_text:
+                if (count := sheet.number(size_text, "bytes")) is not None and size_text:
                     size_text = str(count)
-                number = sheet._number(cell, time)
+                number = sheet.number(cell, time)
                 seconds = parse_seconds(cell if number is None else f"{number} {unit}".strip())
                 _add_row(table, size_text, seconds)
         except InputError as error:
@@ -241,15 +241,11 @@ def _refuse_mixture(sheet: Sheet, name: str, keys: list[str]) -> None:
             raise InputError(f"{sheet.origin}: keep the rows with one value in the column {name}")
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s()\[\]]+", "_", re.sub("[\u00b5\u03bc]", "u", name.lower())).strip("_")
-
-
 def _time_column(sheet: Sheet, names: list[str], chosen: str | None) -> str:
     times = [name for name in names if TIME_COLUMN.fullmatch(name)]
     usual = [name for start in USUAL_TIMES for name in times if name.startswith(start)]
     candidates = (
-        [name for name in names if name == _plain(chosen)] if chosen else usual[:1] or times
+        [name for name in names if name == plain_title(chosen)] if chosen else usual[:1] or times
     )
     if len(candidates) != 1:
         raise InputError(

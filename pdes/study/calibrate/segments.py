@@ -1,6 +1,7 @@
 """Cuts a curve of time against size into straight pieces, where the library changes protocol."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,21 +27,39 @@ class Segment:
 
 
 def find_segments(sizes: NDArray[np.int64], seconds: NDArray[np.float64]) -> list[Segment]:
-    """The cheapest cutting, by dynamic programming over where each piece ends."""
     count = len(sizes)
-    cuts = np.unique(np.linspace(0, count, MOST_CUTS_TRIED + 1).round().astype(int)).tolist()
-    best: dict[int, tuple[float, list[Segment]]] = {0: (0.0, [])}
-    for end in cuts[1:]:
+    tried = np.unique(np.linspace(0, count, MOST_CUTS_TRIED + 1).round().astype(int)).tolist()
+    cuts = _cheapest_cuts(sizes, seconds, tried)
+    if count > MOST_CUTS_TRIED:
+        # The true cuts lie between those that were tried.
+        reach = count // MOST_CUTS_TRIED + 1
+        near = {_jump_near(seconds, cut, reach) for cut in cuts[1:-1]}
+        cuts = _cheapest_cuts(sizes, seconds, sorted({*cuts, *near}))
+    return [_line(sizes[start:end], seconds[start:end])[1] for start, end in pairwise(cuts)]
+
+
+def _cheapest_cuts(
+    sizes: NDArray[np.int64], seconds: NDArray[np.float64], tried: list[int]
+) -> list[int]:
+    """By dynamic programming over where each piece ends. The cuts include the curve's two ends."""
+    best: dict[int, tuple[float, list[int]]] = {0: (0.0, [0])}
+    for end in tried[1:]:
         options = []
-        for start, (cost, pieces) in best.items():
-            if end - start >= min(FEWEST_POINTS, count):
-                error, segment = _line(sizes[start:end], seconds[start:end])
+        for start, (cost, cuts) in best.items():
+            if end - start >= min(FEWEST_POINTS, len(sizes)):
+                error, _ = _line(sizes[start:end], seconds[start:end])
                 # Any two points fit a line, so they are weak evidence of a protocol.
                 price = PIECE_COST * (2 if end - start == FEWEST_POINTS else 1)
-                options.append((cost + error + price, [*pieces, segment]))
+                options.append((cost + error + price, [*cuts, end]))
         if options:
             best[end] = min(options, key=lambda option: option[0])
-    return best[count][1]
+    return best[len(sizes)][1]
+
+
+def _jump_near(seconds: NDArray[np.float64], cut: int, reach: int) -> int:
+    """The point after the largest relative change, within reach of a cut."""
+    start = max(cut - reach, 0)
+    return start + 1 + int(np.abs(np.diff(np.log(seconds[start : cut + reach]))).argmax())
 
 
 def _line(sizes: NDArray[np.int64], seconds: NDArray[np.float64]) -> tuple[float, Segment]:
