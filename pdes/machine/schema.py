@@ -52,7 +52,8 @@ Buffer = Annotated[Literal["host", "gpu"], AnyCase]
 
 
 class Section(BaseModel):
-    # Building only the outermost validator, once, is most of what keeps start-up short.
+    # Building only the outermost validator, once, is most of what keeps start-up short. Default
+    # sections come from `model_construct`, because calling a class would build its own.
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -92,9 +93,9 @@ class Gpus(Section):
     """Of one GPU."""
     launch: Seconds = 0.0
     """Added to each kernel."""
-    host_link: Link = Link()
+    host_link: Link = Link.model_construct()
     """Between each GPU and the host. Its latency is the cost of one copy."""
-    nic_link: Link = Link()
+    nic_link: Link = Link.model_construct()
     """Between each GPU and its NIC, for GPU-aware messages."""
     switch: Link | None = None
     """Each GPU's port on a switch that joins them all."""
@@ -127,7 +128,7 @@ class Node(Section):
     """For reference only: no prediction depends on it."""
     sockets: Parts = 1
     """Sockets or core groups. Ranks, GPUs and memory bandwidth are split evenly among them."""
-    socket_link: Link = Link()
+    socket_link: Link = Link.model_construct()
     """Each socket's link to the others."""
     gpus: Gpus | None = None
     """GPUs or other accelerators."""
@@ -197,15 +198,15 @@ class Network(Section):
     """`torus`, `mesh`, `fat-tree`, `dragonfly`, `graph`, or one from a plug-in."""
     routing: Name | None = None
     """Each topology has a default."""
-    link: Link = Link()
+    link: Link = Link.model_construct()
     """Every link, unless a key below says otherwise."""
-    packet: Packet = Packet()
+    packet: Packet = Packet.model_construct()
     """How messages are cut up."""
     buffer: SomeBytes | None = None
     """For each virtual channel: by default 8 packets, or twice bandwidth x latency if larger."""
     transit_first: bool = False
     """Torus and mesh: packets in transit take a link before the node's own, instead of in turn."""
-    nic: Nic = Nic()
+    nic: Nic = Nic.model_construct()
     """How a node meets the network."""
     changed_links: list[ChangedLink] = []
     """Slow and failed links."""
@@ -250,6 +251,9 @@ class Network(Section):
 
     file: str | None = None
     """Graph: an edge list or Slurm's topology.conf, relative to the machine file."""
+
+    # What a default buffer holds. A study that changes latency alone changes this to match.
+    _buffer_round_trips: float = PrivateAttr(1.0)
 
     @model_validator(mode="before")
     @classmethod
@@ -356,8 +360,8 @@ class Machine(Section):
     """One line, for `pdes list` and `pdes show`."""
     validation: str = ""
     """What the model was checked against, over what range and with what error."""
-    node: Node = Node()
+    node: Node = Node.model_construct()
     network: Network
-    mpi: Mpi = Mpi()
+    mpi: Mpi = Mpi.model_construct()
 
     _places: Places = PrivateAttr(default_factory=Places)

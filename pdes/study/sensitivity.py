@@ -25,7 +25,7 @@ def sensitivity(
     before_s = (baseline or run(scenario, workers=workers)).runtime_s
     machine = scenario.machine
     changes: dict[str, tuple[str, Machine]] = {
-        "latency": ("half the latency", _scaled(machine, TIMES, 0.5)),
+        "latency": ("half the latency", _half_the_latency(machine)),
         "bandwidth": ("twice the bandwidth", _scaled(machine, RATES, 2)),
         "compute": ("twice the compute speed", _faster_nodes(scenario)),
     }
@@ -54,6 +54,13 @@ def _scaled(value: Any, keys: set[str], factor: float) -> Any:
         for name, item in value
     }
     return value.model_copy(update=changed)
+
+
+def _half_the_latency(machine: Machine) -> Machine:
+    """Default buffers follow latency. They keep their sizes by holding twice the round trips."""
+    changed = _scaled(machine, TIMES, 0.5)
+    changed.network._buffer_round_trips *= 2
+    return changed
 
 
 def _faster_nodes(scenario: Scenario) -> Machine:
