@@ -503,6 +503,7 @@ def test_convert_refuses_what_would_lose_something(tmp_path, cli):
     path = write_text(tmp_path, BY_HAND)
     for words, message in [
         ((path, "-o", path), "the workload itself"),
+        ((tmp_path, "-o", path), "or a part of it"),
         ((path, "-o", tmp_path / "t", "--ranks", 8), "has 4 ranks"),
         (("halo", "-o", tmp_path / "t"), "needs --ranks"),
     ]:

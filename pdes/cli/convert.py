@@ -1,9 +1,14 @@
 """`pdes convert`: a trace, or an app at one size, to the native format."""
 
 import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pdes.cli import options
 from pdes.errors import InputError
+
+if TYPE_CHECKING:
+    from pdes.workload.traces import Trace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from pdes.machine.load import load_machine
-    from pdes.machine.units import format_bytes
     from pdes.workload.load import find_workload, is_app, load_workload
-    from pdes.workload.traces import Origin, Trace, load_trace, write_native
+    from pdes.workload.traces import Origin, Trace, load_trace
 
     source, output = arguments.workload, arguments.output
     keywords = options.scenario_keywords(arguments)
-    if output.exists() and output.samefile(find_workload(source)):
-        raise InputError(f"{output} is the workload itself; choose another name for the output")
+    protect(find_workload(source), output)
     if is_app(source):
         if arguments.ranks is None:
             raise InputError(f"{source} is an app, so it needs --ranks")
@@ -42,6 +45,23 @@ def main(arguments: argparse.Namespace) -> None:
     ranks = trace.program.ranks
     if arguments.ranks not in (None, ranks):
         raise InputError(f"{source} has {ranks:,} ranks; `pdes extrapolate` makes other sizes")
+    save(trace, output)
+
+
+def protect(source: Path, output: Path) -> None:
+    """Refuse an output that would replace the source, or a file in the source's folder."""
+    if output.exists() and (
+        output.samefile(source) or output.resolve().is_relative_to(source.resolve())
+    ):
+        raise InputError(
+            f"{output} is the workload itself, or a part of it; choose another name for the output"
+        )
+
+
+def save(trace: "Trace", output: Path) -> None:
+    from pdes.machine.units import format_bytes
+    from pdes.workload.traces import write_native
+
     write_native(trace.program, output, trace.origin)
     options.print_notices(trace.program.notices)
-    print(f"{output}: {ranks:,} ranks in {format_bytes(output.stat().st_size)}")
+    print(f"{output}: {trace.program.ranks:,} ranks in {format_bytes(output.stat().st_size)}")

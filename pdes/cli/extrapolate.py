@@ -4,6 +4,7 @@ import argparse
 import re
 
 from pdes.cli import options
+from pdes.cli.convert import protect, save
 from pdes.errors import InputError
 
 
@@ -35,18 +36,12 @@ def extents(text: str) -> tuple[int, ...]:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from pdes.machine.units import format_bytes
     from pdes.workload.extrapolate import extrapolate_trace_files
     from pdes.workload.load import find_workload, is_app
-    from pdes.workload.traces import write_native
 
     output, paths = arguments.output, [find_workload(source) for source in arguments.traces]
     for path in paths:
         if is_app(path):
             raise InputError(f"{path} is an app, which runs at any size: give --ranks to pdes run")
-        if output.exists() and output.resolve().is_relative_to(path.resolve()):
-            raise InputError(f"{output} is one of the recordings; choose another name")
-    trace = extrapolate_trace_files(paths, arguments.ranks, arguments.scaling, arguments.grid)
-    write_native(trace.program, output, trace.origin)
-    options.print_notices(trace.program.notices)
-    print(f"{output}: {arguments.ranks:,} ranks in {format_bytes(output.stat().st_size)}")
+        protect(path, output)
+    save(extrapolate_trace_files(paths, arguments.ranks, arguments.scaling, arguments.grid), output)
