@@ -53,7 +53,7 @@ A call blocks if `request` is NO_REQUEST. A blocking send and receive in one cal
 If the trace is not timed, a rank ends by waiting for the requests that are still open.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -198,6 +198,13 @@ def spread(counts: Index) -> tuple[Integers, Integers]:
     """For each item of consecutive runs: the number of its run, and its position in it."""
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) - starts_of(counts).take(run)
+
+
+def by_value(values: Index, index: Index) -> Iterator[tuple[int, Index]]:
+    """Each distinct one of `values[index]`, with its part of `index`."""
+    index = index[np.argsort(values[index], kind="stable")]
+    for part in np.split(index, np.flatnonzero(np.diff(values[index])) + 1) if len(index) else ():
+        yield int(values[part[0]]), part
 
 
 def check_ranks(ranks: float, place: str) -> int:

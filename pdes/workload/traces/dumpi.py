@@ -21,6 +21,7 @@ from pdes.workload.traces.calls import (
     spread,
     starts_of,
 )
+from pdes.workload.traces.collectives import ROOTED
 from pdes.workload.traces.dumpi_decoded import NAMES, Decoded
 from pdes.workload.traces.dumpi_types import DataTypes
 from pdes.workload.traces.lowering import lower
@@ -53,9 +54,11 @@ def _groups(files: list[str], sizes: list[int]) -> Iterator[list[str]]:
     for file, file_size in zip(files, sizes, strict=True):
         group.append(file)
         size += file_size
-        if size >= GROUP_BYTES or file is files[-1]:
+        if size >= GROUP_BYTES:
             yield group
             group, size = [], 0
+    if group:
+        yield group
 
 
 class Reader:
@@ -207,10 +210,10 @@ class Reader:
             yield Part(index, {"kind": kind, "request": self.calls.get(index, "request")})
 
     def collective(self, name: str, index: Index) -> Iterator[Part]:
-        variant = {"Exscan": "Scan", "Alltoallv": name, "Alltoallw": "Alltoallv"}.get(name)
+        variant = {"Exscan": "Scan", "Alltoallv": "Alltoallv", "Alltoallw": "Alltoallv"}.get(name)
         fields: dict[str, Any] = {"kind": kinds.COLLECTIVE, "comm": self.comm(index)}
         fields["variant"] = Collective[(variant or name.removesuffix("v")).upper()]
-        if name.startswith(("Bcast", "Gather", "Scatter")) or name == "Reduce":
+        if fields["variant"] in ROOTED:
             fields["peer"] = self.calls.get(index, "root")
         if name.startswith(("Gather", "Scatter")):
             # The root's own block goes nowhere, and under MPI_IN_PLACE its size is junk.
@@ -240,7 +243,7 @@ class Reader:
         )
 
     def make_communicator(self, name: str, index: Index) -> Iterator[Part]:
-        get = self.calls.get
+        get, items = self.calls.get, self.calls.items
         fields: dict[str, Any] = {"kind": kinds.SPLIT, "comm": self.comm(index, "oldcomm")}
         if name == "Comm_split":
             fields |= {"tag": get(index, "color"), "peer": get(index, "key")}
@@ -251,11 +254,11 @@ class Reader:
                 "kind": kinds.CART,
                 "extra": self.add_lists(np.ones_like(index), get(index, "nodes")),
             }
-        elif name != "Comm_dup":
-            kind, listed = (
-                (kinds.CART, "dims") if name == "Cart_create" else (kinds.CART_SUB, "remain_dims")
-            )
-            fields |= {"kind": kind, "extra": self.add_lists(*self.calls.items(index, listed))}
+        elif name == "Cart_create":
+            fields |= {"kind": kinds.CART, "extra": self.add_lists(*items(index, "dims"))}
+        elif name == "Cart_sub":
+            remaining = self.add_lists(*items(index, "remain_dims"))
+            fields |= {"kind": kinds.CART_SUB, "extra": remaining}
         yield Part(index, fields | {"size": get(index, "newcomm")})
 
     def forget_communicator(self, name: str, index: Index) -> Iterator[Part]:

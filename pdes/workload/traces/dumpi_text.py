@@ -68,17 +68,7 @@ def decode(files: list[str]) -> Text:
     lines = tokenise(files, texts, blanks=PUNCTUATION, comment=b"")
     second = lines.column(1)
     role = lines.meanings(second, {"entering": ENTERING, "returning": RETURNING}, 0)
-    bounds = np.flatnonzero(role)
-    in_turn = role[bounds] == np.tile((ENTERING, RETURNING), len(bounds) // 2 + 1)[: len(bounds)]
-    lines[bounds].refuse(~in_turn, "a line that enters or leaves a call is missing before this one")
-    lines[bounds[len(bounds) // 2 * 2 :]].refuse(
-        np.array([len(bounds) % 2], bool), "the call never returns"
-    )
-    entries, exits = lines[bounds[::2]], lines[bounds[1::2]]
-    entries.refuse(
-        (entries.file != exits.file) | (entries.column(0) != exits.column(0)),
-        "the call never returns",
-    )
+    entries, exits = pair_up(lines, role)
     rank_start = np.searchsorted(entries.file, np.arange(len(files) + 1))
     for empty in np.flatnonzero(np.diff(rank_start) == 0)[:1]:
         raise InputError(f"{files[empty]}: the file holds no calls")
@@ -104,6 +94,20 @@ def decode(files: list[str]) -> Text:
     for text in texts:
         read_extras(text, calls)
     return calls
+
+
+def pair_up(lines: Lines, role: Index) -> tuple[Lines, Lines]:
+    """The line on which each call enters, and the one on which it returns."""
+    at = np.flatnonzero(role)
+    bounds = lines[at]
+    in_turn = role[at] == np.where(np.arange(len(at)) % 2, RETURNING, ENTERING)
+    bounds.refuse(~in_turn, "a line that enters or leaves a call is missing before this one")
+    if len(bounds) % 2:
+        raise bounds.error(-1, "the call never returns")
+    entries, exits = bounds[::2], bounds[1::2]
+    unpaired = (entries.file != exits.file) | (entries.column(0) != exits.column(0))
+    entries.refuse(unpaired, "the call never returns")
+    return entries, exits
 
 
 def time_ns(lines: Lines) -> Integers:

@@ -1,82 +1,26 @@
 """Turns the calls of each rank into a program."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.jit import entry, inline
+from pdes.jit import entry
 from pdes.workload import program as ops
-from pdes.workload.check import MAX_BYTES
-from pdes.workload.program import ANY, BLOCKING, NOBODY, ROW, Program
+from pdes.workload.program import Program
 from pdes.workload.traces.calls import (
-    BEGIN,
     COLLECTIVE,
-    COMPUTE,
-    FINISH,
-    LOCAL,
-    MAX_GAP_NS,
     MAX_RECORDS,
     NO_REQUEST,
     PERSISTENT,
-    RECEIVE,
-    SAME_CALL,
-    SEND,
     START,
-    UNMODELLED,
-    UNSEEN,
-    WORK,
     Calls,
     starts_of,
 )
-from pdes.workload.traces.collectives import NO_LIST, resolve_collectives
+from pdes.workload.traces.collectives import resolve_collectives
 from pdes.workload.traces.communicators import resolve_communicators
-from pdes.workload.traces.requests import NEVER, expand_persistent, match_requests, settle_sources
-from pdes.workload.traces.trace import KEPT_TIME, Locator, Origin, Skipped, Trace
-
-ROW_FLAGS = ops.GPU | ops.SYNCHRONOUS | ops.BUFFERED
-ALLTOALLV = int(ops.Collective.ALLTOALLV)
-NONE = -1
-PAIR_REQUEST = 0  # for a blocking send and receive that run together
-
-FINE, BAD_TIME, BAD_PEER, BAD_TAG, BAD_SIZE = range(5)
-FAULTS = {
-    BAD_TIME: "its times run backwards, or jump by more than 50 days",
-    BAD_PEER: "its peer, {peer}, is not in the communicator of {width} ranks",
-    BAD_TAG: "its tag, {tag}, is negative",
-    BAD_SIZE: "its size, {size}, is out of range",
-}
-
-COUNTERS = np.dtype(
-    [
-        (name, "i8")
-        for name in (
-            *("rows", "index", "place"),
-            *("clock_ns", "kept_until_ns", "compute_ns", "kept_ns"),
-            *("requests", "free_requests", "lanes", "free_lane"),
-        )
-    ]
-    + [("recorded_ns", "f8")]
-)
-
-
-class Output(NamedTuple):
-    """What the kernel fills, and its scratch space."""
-
-    counters: NDArray[np.void]
-    rows: NDArray[np.void]
-    places: NDArray[np.int32]
-    first_row: NDArray[np.int64]
-    calls: NDArray[np.int64]  # by name
-    skipped: NDArray[np.float64]  # by name and by whether it communicates: calls, nanoseconds
-    # By a waiter's position among its rank's records, the last being NEVER's.
-    request_of: NDArray[np.int32]
-    lane_of: NDArray[np.int32]
-    free_requests: NDArray[np.int32]
-    # By lane. A lane is in the list of its waiter, or in the free list.
-    next_lane: NDArray[np.int32]
-    lane_request: NDArray[np.int32]
+from pdes.workload.traces.requests import expand_persistent, match_requests, settle_sources
+from pdes.workload.traces.rows import FAULTS, Output, allocate, emit
+from pdes.workload.traces.trace import Locator, Origin, Skipped, Trace
 
 
 def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) -> Trace:
@@ -98,7 +42,7 @@ def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) ->
     lists = resolve_collectives(calls, collectives, comms)
 
     output = allocate(calls, int(np.sum(records["request"][collectives] != NO_REQUEST)))
-    fault = _emit(
+    fault = emit(
         records, calls.rank_start, waiter, comms.start, comms.members, output, not calls.timed
     )
     count, index = (int(output.counters[name][0]) for name in ("rows", "index"))
@@ -124,25 +68,6 @@ def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) ->
     return Trace(program, Origin(format, host, ranks_per_node, recorded_s, *tally(calls, output)))
 
 
-def allocate(calls: Calls, forks: int) -> Output:
-    longest = int(np.diff(calls.rank_start).max()) + 2
-    # An upper bound: pages that stay untouched cost no memory.
-    rows = len(calls.records) * (3 if calls.timed else 2) + 3 * forks + 3 * calls.ranks
-    return Output(
-        counters=np.zeros(1, COUNTERS),
-        rows=np.zeros(rows, ROW),
-        places=np.zeros(rows, np.int32),
-        first_row=np.zeros(calls.ranks, np.int64),
-        calls=np.zeros(len(calls.names), np.int64),
-        skipped=np.zeros((len(calls.names), 2, 2)),
-        request_of=np.full(longest, NONE, np.int32),
-        lane_of=np.full(longest, NONE, np.int32),
-        free_requests=np.empty(longest, np.int32),
-        next_lane=np.empty(longest, np.int32),
-        lane_request=np.empty(longest, np.int32),
-    )
-
-
 def tally(calls: Calls, output: Output) -> tuple[dict[str, int], list[Skipped]]:
     counts: dict[str, int] = {}
     for name in np.argsort(-output.calls, kind="stable")[: np.count_nonzero(output.calls)]:
@@ -165,207 +90,3 @@ def _survey(
         kinds[index], elsewhere[index] = record["kind"], record["comm"] != ops.WORLD
         has_persistent |= record["kind"] == START or record["flags"] & PERSISTENT != 0
     return has_persistent
-
-
-@entry
-def _emit(
-    records: NDArray[np.void],
-    rank_start: NDArray[np.int64],
-    waiter: NDArray[np.int32],
-    comm_start: NDArray[np.int64],
-    comm_members: NDArray[np.int32],
-    output: Output,
-    waits_at_end: bool,
-) -> int:
-    state = output.counters[0]
-    for rank in range(len(rank_start) - 1):
-        begin, end = rank_start[rank], rank_start[rank + 1]
-        output.first_row[rank] = state["rows"]
-        state["requests"], state["free_requests"] = PAIR_REQUEST + 1, 0
-        state["lanes"], state["free_lane"] = 0, NONE
-        output.request_of[NEVER] = output.lane_of[NEVER] = NONE
-        started = paired = False
-        for index in range(begin, end):
-            record = records[np.uint64(index)]
-            kind = record["kind"]
-            state["index"], state["place"] = index, record["place"]
-            if not record["flags"] & SAME_CALL:
-                output.calls[record["name"]] += 1
-            if kind == LOCAL:
-                continue
-            if not started or kind == BEGIN:
-                state["clock_ns"] = record["exit_ns"] if kind == BEGIN else record["enter_ns"]
-                state["kept_until_ns"] = state["clock_ns"]
-                started = True
-            if kind != BEGIN and not _advance_clock(output, record):
-                return BAD_TIME
-            at = NEVER if waiter[index] == NEVER else waiter[index] - begin
-            if COMPUTE <= kind <= WORK:
-                if not 0 <= record["size"] <= MAX_GAP_NS * 1000:
-                    return BAD_SIZE
-                row = _add_row(output, ops.COMPUTE if kind == COMPUTE else ops.WORK)
-                row["size"] = record["size"]
-            elif SEND <= kind <= RECEIVE:
-                fault = _check_message(record, comm_start)
-                if fault:
-                    return fault
-                row = _add_message(output, record, comm_start, comm_members)
-                if record["request"] != NO_REQUEST:
-                    row["request"] = _request_for(output, at)
-                elif index + 1 < end and _joins(records[index + 1]):
-                    row["request"], paired = PAIR_REQUEST, True
-                elif paired:
-                    _add_row(output, ops.WAIT)["request"], paired = PAIR_REQUEST, False
-            elif kind == COLLECTIVE:
-                _add_collective(output, record, at)
-            else:
-                _add_waits(output, index - begin)
-        if waits_at_end:
-            _add_waits(output, NEVER)
-        _flush_time(output)
-        _add_row(output, ops.END)
-    return FINE
-
-
-@inline
-def _advance_clock(output: Output, record: np.void) -> bool:
-    """Put aside the gap before a call, and the call's own time if it is kept."""
-    state = output.counters[0]
-    enter_ns, exit_ns, clock_ns = record["enter_ns"], record["exit_ns"], state["clock_ns"]
-    exit_ns = enter_ns if record["kind"] == FINISH else exit_ns
-    if exit_ns < enter_ns or abs(float(enter_ns) - clock_ns) > MAX_GAP_NS:
-        return False
-    state["compute_ns"] += max(enter_ns - clock_ns, 0)
-    state["clock_ns"] = max(clock_ns, exit_ns)
-    state["recorded_ns"] += state["clock_ns"] - clock_ns
-    if UNMODELLED <= record["kind"] <= UNSEEN:
-        kept_ns = max(exit_ns - max(enter_ns, state["kept_until_ns"]), 0)
-        if kept_ns or not record["flags"] & SAME_CALL:
-            output.skipped[record["name"], record["kind"] - UNMODELLED, 0] += 1
-            output.skipped[record["name"], record["kind"] - UNMODELLED, 1] += kept_ns
-        state["kept_ns"] += kept_ns
-        state["kept_until_ns"] = state["clock_ns"]
-    if float(exit_ns) - enter_ns > MAX_GAP_NS:
-        return False
-    if COMPUTE <= record["kind"] <= COLLECTIVE:
-        _flush_time(output)
-    return max(state["compute_ns"], state["kept_ns"]) <= MAX_GAP_NS
-
-
-@inline
-def _flush_time(output: Output) -> None:
-    state = output.counters[0]
-    if state["compute_ns"]:
-        _add_row(output, ops.COMPUTE)["size"] = state["compute_ns"] * 1000
-    if state["kept_ns"]:
-        row = _add_row(output, ops.COMPUTE)
-        row["size"], row["kind"] = state["kept_ns"] * 1000, KEPT_TIME
-    state["compute_ns"] = state["kept_ns"] = 0
-
-
-@inline
-def _add_row(output: Output, op: int) -> np.void:
-    state = output.counters[0]
-    row = output.rows[state["rows"]]
-    output.places[state["rows"]] = state["place"]
-    state["rows"] += 1
-    row["op"], row["request"] = op, BLOCKING
-    return row
-
-
-@inline
-def _check_message(record: np.void, comm_start: NDArray[np.int64]) -> int:
-    lowest = ANY if record["kind"] == RECEIVE else 0
-    width = comm_start[record["comm"] + 1] - comm_start[record["comm"]]
-    if record["peer"] == NOBODY:
-        return FINE
-    if not lowest <= record["peer"] < width:
-        return BAD_PEER
-    if record["tag"] < lowest:
-        return BAD_TAG
-    return FINE if record["kind"] == RECEIVE or 0 <= record["size"] <= MAX_BYTES else BAD_SIZE
-
-
-@inline
-def _add_message(
-    output: Output, record: np.void, comm_start: NDArray[np.int64], members: NDArray[np.int32]
-) -> np.void:
-    row = _add_row(output, ops.SEND if record["kind"] == SEND else ops.RECEIVE)
-    comm, peer = record["comm"], record["peer"]
-    row["comm"], row["peer"] = comm, members[comm_start[comm] + peer] if peer >= 0 else peer
-    if peer != NOBODY:
-        row["flags"], row["tag"] = record["flags"] & ROW_FLAGS, record["tag"]
-        row["size"] = record["size"] if record["kind"] == SEND else 0
-    return row
-
-
-@inline
-def _joins(record: np.void) -> bool:
-    """Whether a record is the second half of a blocking send and receive."""
-    blocks = SEND <= record["kind"] <= RECEIVE and record["request"] == NO_REQUEST
-    return blocks and record["flags"] & SAME_CALL != 0
-
-
-@inline
-def _request_for(output: Output, waiter: int) -> int:
-    """All the messages that one call waits for share a request."""
-    state = output.counters[0]
-    if output.request_of[waiter] == NONE:
-        if state["free_requests"]:
-            state["free_requests"] -= 1
-            output.request_of[waiter] = output.free_requests[state["free_requests"]]
-        else:
-            output.request_of[waiter] = state["requests"]
-            state["requests"] += 1
-    return output.request_of[waiter]
-
-
-@inline
-def _add_collective(output: Output, record: np.void, waiter: int) -> None:
-    if record["request"] != NO_REQUEST:
-        lane = _lane_for(output, waiter)
-        fork = _add_row(output, ops.FORK)
-        fork["peer"], fork["request"] = lane, output.lane_request[lane]
-        fork["size"], fork["tag"] = 2, ops.OWN_PROCESSOR
-    row = _add_row(output, ops.COLLECTIVE)
-    row["kind"], row["comm"], row["peer"] = record["variant"], record["comm"], record["peer"]
-    row["size"], row["flags"] = record["size"], record["flags"] & ops.GPU
-    if record["extra"] != NO_LIST:
-        row["flags"] |= ops.LIST
-        row["extra"] = record["extra"]
-        row["tag"] = record["tag"] if record["variant"] == ALLTOALLV else 0
-    if record["request"] != NO_REQUEST:
-        _add_row(output, ops.END)
-
-
-@inline
-def _lane_for(output: Output, waiter: int) -> int:
-    state = output.counters[0]
-    lane = state["free_lane"]
-    if lane == NONE:
-        state["lanes"] += 1
-        lane = state["lanes"]
-        output.lane_request[lane] = state["requests"]
-        state["requests"] += 1
-    else:
-        state["free_lane"] = output.next_lane[lane]
-    output.next_lane[lane], output.lane_of[waiter] = output.lane_of[waiter], lane
-    return lane
-
-
-@inline
-def _add_waits(output: Output, waiter: int) -> None:
-    state = output.counters[0]
-    request, lane = output.request_of[waiter], output.lane_of[waiter]
-    if request != NONE or lane != NONE:
-        _flush_time(output)
-    if request != NONE:
-        _add_row(output, ops.WAIT)["request"] = request
-        output.free_requests[state["free_requests"]] = request
-        state["free_requests"] += 1
-    while lane != NONE:
-        _add_row(output, ops.WAIT)["request"] = output.lane_request[lane]
-        following = output.next_lane[lane]
-        output.next_lane[lane], state["free_lane"] = state["free_lane"], lane
-        lane = following
-    output.request_of[waiter] = output.lane_of[waiter] = NONE

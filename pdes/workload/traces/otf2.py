@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
 from typing import Any
@@ -12,17 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.workload.program import WORLD, Collective
+from pdes.workload.program import WORLD
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.assembly import RecordList
 from pdes.workload.traces.calls import (
     CALL,
     SELF,
-    UNKNOWN,
     Calls,
-    Index,
-    Integers,
     Source,
+    by_value,
     check_ranks,
     starts_of,
 )
@@ -31,31 +28,10 @@ from pdes.workload.traces.isolation import isolated
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.names import kind_of_call, mode_of_send
 from pdes.workload.traces.otf2_archive import CPU_THREAD, MPI, Definitions, event_file, read_archive
-from pdes.workload.traces.otf2_events import (
-    ALIAS,
-    AS_COLLECTIVE,
-    CUT_SHORT,
-    ENTER,
-    LEAVE,
-    NOT_MPI,
-    Regions,
-    compiled_callbacks,
-    fold,
-)
+from pdes.workload.traces.otf2_calls import CUT_SHORT, NOT_MPI, Regions, fold
+from pdes.workload.traces.otf2_collectives import size_collectives
+from pdes.workload.traces.otf2_events import ALIAS, ENTER, LEAVE, compiled_callbacks
 from pdes.workload.traces.trace import Trace, describe_hosts
-
-FIRST_SCORE_P_WITH_IN_PLACE = 6
-# OTF2's operations, in its order. Making a communicator counts as a barrier on its parent.
-OPERATIONS = (
-    *("barrier", "bcast", "gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv"),
-    *("alltoall", "alltoallv", "alltoallw", "allreduce", "reduce", "reduce_scatter", "scan"),
-    *("exscan", "reduce_scatter_block", "create_handle"),
-)
-SYNONYMS = {
-    **{f"{name}v": name for name in ("gather", "scatter", "allgather")},
-    **{"alltoallw": "alltoallv", "exscan": "scan", "create_handle": "barrier"},
-    "reduce_scatter_block": "reduce_scatter",
-}
 
 
 def read(files: list[str]) -> Trace:
@@ -79,7 +55,7 @@ class Reader:
         if not found.ticks_per_second:
             raise InputError(f"{anchor}: the archive defines no clock")
         self.ranks = check_ranks(len(found.rank_locations), anchor)
-        declared = sum(events for _, events, _ in found.locations.values())
+        declared = sum(location.events for location in found.locations.values())
         self.records, self.has_threads = RecordList(declared), False
         self.counts: list[int] = []
         self.notices: list[str] = []
@@ -102,7 +78,7 @@ class Reader:
         )
 
     def fold(self, location: int, events: NDArray[np.void], total: int) -> NDArray[np.void]:
-        path, declared = event_file(self.anchor, location), self.found.locations[location][1]
+        path, declared = event_file(self.anchor, location), self.found.locations[location].events
         if self.is_score_p and declared and total != declared:
             raise InputError(f"{path}: it has {total:,} events, but the archive lists {declared:,}")
         self.other_events += total - len(events)
@@ -145,7 +121,7 @@ class Reader:
         kind = calls.records["kind"].copy()
         self.check_completeness(calls, kind)
         self.define_communicators(calls)
-        self.size_collectives(calls)
+        size_collectives(calls, self.found.creator, self.is_score_p)
         resolve_aliases(calls, kind)
         self.note_skipped(calls, kind)
         return calls
@@ -157,9 +133,8 @@ class Reader:
         empty = {self.names[name] for name in np.unique(calls.records["name"][kind <= kinds.POLL])}
         lost = sorted(name for name in empty if re.match("mpi_(wait|sendrecv)", name.lower()))
         posted = np.count_nonzero((kind >= kinds.SEND) & (calls.records["request"] >= 0))
-        if lost and (
-            posted > 2 * np.count_nonzero(kind == kinds.WAIT) or "sendrecv" in str(lost).lower()
-        ):
+        lacks_waits = posted > 2 * np.count_nonzero(kind == kinds.WAIT)
+        if any(lacks_waits or "sendrecv" in name.lower() for name in lost):
             raise InputError(
                 f"{self.anchor}: the trace does not say what {' and '.join(lost)} did, so messages "
                 "and the sources of receives are missing. EZTrace 2.0 records no more than this. "
@@ -189,47 +164,6 @@ class Reader:
             if not has_world and np.array_equal(members, world):
                 comm[index], has_world = WORLD, True
 
-    def size_collectives(self, calls: Calls) -> None:
-        """OTF2 has only the bytes that a rank sent and received in all."""
-        records = calls.records
-        index = np.flatnonzero(records["flags"] & AS_COLLECTIVE)
-        operations = records["variant"][index]
-        handles, which = np.unique(records["comm"][index], return_inverse=True)
-        known = {WORLD: range(self.ranks), **calls.communicators}
-        widths = np.array([len(known.get(handle, [0])) for handle in handles.tolist()])[which]
-        version = re.match(r"Score-P (\d+)", self.found.creator)
-        may_be_in_place = version and int(version[1]) >= FIRST_SCORE_P_WITH_IN_PLACE
-        guessed = 0
-        for operation in np.unique(operations).tolist():
-            chosen, width = index[operations == operation], widths[operations == operation]
-            if operation >= len(OPERATIONS):
-                records["kind"][chosen] = kinds.LOCAL  # freeing a handle
-                continue
-            name = OPERATIONS[operation]
-            records["variant"][chosen] = Collective[SYNONYMS.get(name, name).upper()]
-            if name in ("alltoallv", "alltoallw"):
-                records["flags"][chosen] |= kinds.TOTALS
-                continue
-            if name.endswith("v") or name == "reduce_scatter":
-                records["flags"][chosen] |= kinds.VARIED
-            total, blocks, fewer = blocks_in(
-                name, records["size"][chosen], records["extra"][chosen], width
-            )
-            if not self.is_score_p:
-                blocks = np.ones_like(total)
-            elif may_be_in_place:
-                in_place = roundness(total, fewer) > roundness(total, blocks)
-                blocks = np.where(in_place, fewer, blocks)
-                guessed += int(np.sum(in_place | (blocks != fewer)))
-            records["size"][chosen] = total // np.maximum(blocks, 1)
-            if name in ("bcast", "reduce", "gather", "scatter"):
-                forget_root_sizes(calls, chosen)
-        if guessed:
-            self.notices.append(
-                "This Score-P leaves a rank's own block out of its totals under MPI_IN_PLACE, and "
-                f"does not say when. The sizes of {guessed:,} collective calls are estimates."
-            )
-
     def note_skipped(self, calls: Calls, kind: NDArray[np.uint8]) -> None:
         names = calls.records["name"]
         unseen = {self.names[name].lower() for name in np.unique(names[kind == kinds.UNSEEN])}
@@ -248,57 +182,19 @@ class Reader:
                 label = str(_otf2.Paradigm(paradigm)).rpartition(".")[2].lower()
                 skipped[f"{label} regions"] += int(self.regions.entered[region])
         skipped["other events (metrics, threads and the like)"] = self.other_events
-        streams = (
-            events for kind, events, _ in self.found.locations.values() if kind != CPU_THREAD
-        )
+        streams = (one.events for one in self.found.locations.values() if one.kind != CPU_THREAD)
         skipped["events of GPU streams and metric sources"] = sum(streams)
         if listed := ", ".join(f"{count:,} {what}" for what, count in (+skipped).items()):
             self.notices.append(f"What is not MPI was skipped, and its time is compute: {listed}.")
 
     def host(self) -> tuple[str, int]:
         found = self.found
-        nodes = (found.processes.get(found.locations[at][2], -1) for at in found.rank_locations)
-        names = [found.strings.get(found.nodes.get(node, (-1,))[0], "") for node in nodes]
+        nodes = (
+            found.processes.get(found.locations[at].process, -1) for at in found.rank_locations
+        )
+        names = [found.strings.get(found.nodes.get(node, -1), "") for node in nodes]
         host, ranks_per_node = describe_hosts(names)
         return f"{host} ({found.creator})" if host and found.creator else host, ranks_per_node
-
-
-def blocks_in(
-    name: str, sent: Integers, received: Integers, width: Integers
-) -> tuple[Integers, ...]:
-    """One of Score-P's totals, the blocks in it, and the blocks in it under MPI_IN_PLACE."""
-    one = np.ones_like(sent)
-    if name in ("barrier", "create_handle"):
-        return 0 * one, one, one
-    if name in ("bcast", "scatter", "scatterv"):
-        return received, one, one
-    if name in ("reduce", "gather", "gatherv"):
-        return sent, one, one
-    if name in ("scan", "exscan"):
-        return sent + received, width + (1 if name == "scan" else -1), width - 1
-    return received if name.startswith("reduce") else sent, width, width - 1
-
-
-def roundness(total: Integers, blocks: Integers) -> Integers:
-    """0 if the blocks do not divide the total, 1 if they do, 2 if into whole 4-byte numbers."""
-    blocks = np.maximum(blocks, 1)
-    return (total % blocks == 0).astype(np.int64) + (total % (4 * blocks) == 0)
-
-
-def by_value(values: Index, index: Index) -> Iterator[tuple[int, Index]]:
-    """Each distinct one of `values[index]`, with its part of `index`."""
-    index = index[np.argsort(values[index], kind="stable")]
-    for part in np.split(index, np.flatnonzero(np.diff(values[index])) + 1) if len(index) else ():
-        yield int(values[part[0]]), part
-
-
-def forget_root_sizes(calls: Calls, index: Index) -> None:
-    """Tracers differ on the root's totals, but not on those of the others."""
-    for handle, part in by_value(calls.records["comm"], index):
-        root = calls.records["peer"][part]
-        if handle in calls.communicators:
-            root = calls.communicators[handle].take(root, mode="clip")
-        calls.records["size"][part[root == calls.rank_of(part)]] = UNKNOWN
 
 
 def resolve_aliases(calls: Calls, kind: NDArray[Any]) -> None:

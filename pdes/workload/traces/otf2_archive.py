@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import _otf2
 import numpy as np
@@ -22,29 +22,42 @@ END_OF_FILE = b"\x02\x01"
 BATCH = 1 << 14  # events, few enough to stay in the processor's cache
 
 
+class Location(NamedTuple):
+    kind: int
+    events: int
+    process: int
+
+
+class Region(NamedTuple):
+    name: int
+    paradigm: int
+
+
+class Group(NamedTuple):
+    kind: int
+    flags: int
+    ranks: list[int]
+
+
 @dataclass
 class Definitions:
-    """The fields of the global definitions that we use, by id."""
+    """The fields of the global definitions that we use, by id. A name is a string's id."""
 
     creator: str
     ticks_per_second: int = 0
     strings: dict[int, str] = field(default_factory=dict)
-    nodes: dict[int, tuple[int, int]] = field(default_factory=dict)  # name, parent
+    nodes: dict[int, int] = field(default_factory=dict)  # name
     processes: dict[int, int] = field(default_factory=dict)  # node
-    locations: dict[int, tuple[int, int, int]] = field(
-        default_factory=dict
-    )  # type, events, process
-    regions: dict[int, tuple[int, int]] = field(default_factory=dict)  # name, paradigm
-    groups: dict[int, tuple[int, int, list[int]]] = field(
-        default_factory=dict
-    )  # type, flags, ranks
+    locations: dict[int, Location] = field(default_factory=dict)
+    regions: dict[int, Region] = field(default_factory=dict)
+    groups: dict[int, Group] = field(default_factory=dict)
     comms: dict[int, int] = field(default_factory=dict)  # group
     rank_locations: list[int] = field(default_factory=list)
 
     def threads(self) -> list[tuple[int, int]]:
         """Rank and location of the MPI processes' threads, by rank and with its own first."""
         own = {location: rank for rank, location in enumerate(self.rank_locations)}
-        rank_of = {self.locations[location][2]: rank for location, rank in own.items()}
+        rank_of = {self.locations[location].process: rank for location, rank in own.items()}
         others = [
             (rank_of[process], location)
             for location, (kind, _, process) in self.locations.items()
@@ -116,17 +129,17 @@ def _read_definitions(reader: Any) -> Definitions:
     def string(_: Any, key: int, text: str) -> None:
         found.strings[key] = text
 
-    def node(_: Any, key: int, name: int, class_name: int, parent: int) -> None:
-        found.nodes[key] = name, parent
+    def node(_: Any, key: int, name: int, *rest: Any) -> None:
+        found.nodes[key] = name
 
     def process(_: Any, key: int, name: int, kind: Any, node: int, *rest: Any) -> None:
         found.processes[key] = node
 
     def location(_: Any, key: int, name: int, kind: Any, events: int, process: int) -> None:
-        found.locations[key] = kind.value, events, process
+        found.locations[key] = Location(kind.value, events, process)
 
     def region(_: Any, key: int, name: int, *rest: Any) -> None:
-        found.regions[key] = name, rest[3].value
+        found.regions[key] = Region(name, rest[3].value)
 
     def group(
         _: Any, key: int, name: int, kind: Any, paradigm: Any, flags: Any, members: Any
@@ -134,7 +147,7 @@ def _read_definitions(reader: Any) -> Definitions:
         if paradigm.value == MPI and kind.value == COMM_LOCATIONS:
             found.rank_locations = members
         elif paradigm.value == MPI:
-            found.groups[key] = kind.value, flags.value, members
+            found.groups[key] = Group(kind.value, flags.value, members)
 
     def comm(_: Any, key: int, name: int, group: int, *rest: Any) -> None:
         found.comms[key] = group

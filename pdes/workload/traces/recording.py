@@ -102,9 +102,8 @@ def _load(folder: Path, manifest: Manifest) -> tuple[Raw, Calls]:
                 f"{counts[rank]:,} records is wrong"
             )
     names = [MARKER_NAMES.get(name, f"MPI_{name}".removesuffix("_c")) for name in manifest.names]
-    return raw, Calls(
-        np.empty(len(raw), kinds.CALL), start, names, Source([str(path) for path in paths])
-    )
+    source = Source([str(path) for path in paths])
+    return raw, Calls(np.empty(len(raw), kinds.CALL), start, names, source)
 
 
 def _translate(raw: Raw, table: list[Call], clock: Clock, calls: Calls) -> Roles:
@@ -119,7 +118,7 @@ def _translate(raw: Raw, table: list[Call], clock: Clock, calls: Calls) -> Roles
         raw, gaps, insides, templates, role_of_call, calls.rank_start, calls.records, roles
     )
     if not roles.all():
-        path = calls.source.files[int(calls.rank_of(np.asarray(roles.argmin())))]
+        path = calls.source.files[int(calls.rank_of(int(roles.argmin())))]
         raise InputError(f"{path}: it has calls that {MANIFEST} does not list")
     if polling_ns > NOTABLE_SHARE * compute_ns:
         calls.notices.append(

@@ -30,7 +30,7 @@ from pdes.workload.traces.calls import (
 from pdes.workload.traces.communicators import Communicators
 from pdes.workload.traces.handles import latest, scatter
 
-Integers = NDArray[np.int32]
+Numbers = NDArray[np.int32]
 NEVER = -1  # in place of a waiter
 
 
@@ -55,15 +55,16 @@ def expand_persistent(calls: Calls, kinds: NDArray[np.uint8]) -> None:
     records["kind"][posts[persistent]] = LOCAL
 
 
-def match_requests(calls: Calls, kinds: NDArray[np.uint8]) -> tuple[Integers, int]:
+def match_requests(calls: Calls, kinds: NDArray[np.uint8]) -> tuple[Numbers, int]:
     """For each operation, the first record of the call that waits for it; and how many never ran.
 
-    What a wait learnt about a receive is copied back to it, and what cannot run changes its kind.
+    A waiter is counted among its rank's records. What a wait learnt about a receive is copied back
+    to it, and what cannot run changes its kind.
     """
     longest = int(np.diff(calls.rank_start).max())
-    buckets = np.full((2, 1 << min(longest.bit_length(), 20)), -1, np.int32)
-    waiter = np.full(len(calls.records), NEVER, np.int32)
-    chain = np.empty(len(calls.records), np.int32)
+    buckets = np.empty((2, 2 << min(longest.bit_length(), 19)), np.int32)
+    waiter = np.empty(len(calls.records), np.int32)
+    chain = np.empty(longest, np.int32)
     lost = _match(calls.records, calls.rank_start, kinds, buckets, chain, waiter)
     return waiter, lost
 
@@ -92,56 +93,75 @@ def _match(
     records: NDArray[np.void],
     rank_start: NDArray[np.int64],
     kinds: NDArray[np.uint8],
-    buckets: Integers,
-    chain: Integers,
-    waiter: Integers,
+    buckets: Numbers,
+    chain: Numbers,
+    waiter: Numbers,
 ) -> int:
-    head, tail, lost = buckets[0], buckets[1], 0
-    # Open operations hang in a hash table by handle, oldest first. Those before `floor` are gone.
+    lost = 0
     for rank in range(len(rank_start) - 1):
-        floor = rank_start[rank]
-        leader = NEVER
-        for index in range(rank_start[rank], rank_start[rank + 1]):
-            record = records[index]
-            kind, handle = record["kind"], record["request"]
-            if not record["flags"] & SAME_CALL:
-                leader = NEVER
-            bucket = scatter(handle, len(head))
-            if SEND <= kind <= COLLECTIVE and record["comm"] == UNKNOWN:
-                record["kind"] = UNSEEN
-            elif SEND <= kind <= COLLECTIVE and handle != NO_REQUEST:
-                chain[index] = -1
-                if head[bucket] < floor:
-                    head[bucket] = index
-                else:
-                    chain[tail[bucket]] = index
-                tail[bucket] = index
-            elif kind == WAIT_ALL:
-                for post in range(floor, index):
-                    if waiter[post] == NEVER:
-                        waiter[post] = index
-                floor = index
-            elif WAIT <= kind <= CANCEL:
-                previous, post = -1, head[bucket]
-                while post >= floor and records[post]["request"] != handle:
-                    previous, post = post, chain[post]
-                if post < floor:
-                    _complete_nothing(record)
-                elif kind == CANCEL:
-                    records[post]["flags"] |= CANCELLED
-                else:
-                    _unlink(head, tail, chain, bucket, previous, post)
-                    if kind != FREE:
-                        leader = index if leader == NEVER else leader
-                        waiter[post] = leader
-                        _complete(records[post], record)
-        lost += _drop_unfinished(records, kinds, rank_start[rank], rank_start[rank + 1])
+        begin, end = rank_start[rank], rank_start[rank + 1]
+        if _match_rank(records[begin:end], kinds[begin:end], buckets, chain, waiter[begin:end]):
+            lost += _drop_unfinished(records[begin:end], kinds[begin:end])
     return lost
 
 
 @inline
+def _match_rank(
+    records: NDArray[np.void],
+    kinds: NDArray[np.uint8],
+    buckets: Numbers,
+    chain: Numbers,
+    waiter: Numbers,
+) -> bool:
+    """Says whether some operation may have been cancelled, or never described."""
+    # Open operations hang in a hash table by handle, oldest first. Those before `floor` are gone.
+    slots = 2
+    while slots < min(len(records), buckets.shape[1]):
+        slots *= 2
+    head, tail = buckets[0, :slots], buckets[1, :slots]
+    head.fill(-1)
+    floor, leader, doubtful = 0, NEVER, False
+    for index in range(len(records)):
+        record = records[index]
+        kind, handle = record["kind"], record["request"]
+        waiter[index], bucket = NEVER, scatter(handle, slots)
+        doubtful |= kind == CANCEL or record["flags"] & CANCELLED != 0 or record["peer"] == UNKNOWN
+        if not record["flags"] & SAME_CALL:
+            leader = NEVER
+        if SEND <= kind <= COLLECTIVE and record["comm"] == UNKNOWN:
+            record["kind"] = UNSEEN
+        elif SEND <= kind <= COLLECTIVE and handle != NO_REQUEST:
+            chain[index] = -1
+            if head[bucket] < floor:
+                head[bucket] = index
+            else:
+                chain[tail[bucket]] = index
+            tail[bucket] = index
+        elif kind == WAIT_ALL:
+            for post in range(floor, index):
+                if waiter[post] == NEVER:
+                    waiter[post] = index
+            floor = index
+        elif WAIT <= kind <= CANCEL:
+            previous, post = -1, head[bucket]
+            while post >= floor and records[post]["request"] != handle:
+                previous, post = post, chain[post]
+            if post < floor:
+                _complete_nothing(record)
+            elif kind == CANCEL:
+                records[post]["flags"] |= CANCELLED
+            else:
+                _unlink(head, tail, chain, bucket, previous, post)
+                if kind != FREE:
+                    waiter[post] = leader = index if leader == NEVER else leader
+                    _complete(records[post], record)
+        kinds[index] = record["kind"]
+    return doubtful
+
+
+@inline
 def _unlink(
-    head: Integers, tail: Integers, chain: Integers, bucket: int, previous: int, post: int
+    head: Numbers, tail: Numbers, chain: Numbers, bucket: int, previous: int, post: int
 ) -> None:
     if previous < 0:
         head[bucket] = chain[post]
@@ -177,11 +197,9 @@ def _complete(post: np.void, wait: np.void) -> None:
 
 
 @inline
-def _drop_unfinished(
-    records: NDArray[np.void], kinds: NDArray[np.uint8], begin: int, end: int
-) -> int:
+def _drop_unfinished(records: NDArray[np.void], kinds: NDArray[np.uint8]) -> int:
     lost = 0
-    for index in range(begin, end):
+    for index in range(len(records)):
         record = records[index]
         if SEND <= record["kind"] <= COLLECTIVE and record["request"] != NO_REQUEST:
             if record["flags"] & CANCELLED:
