@@ -31,7 +31,7 @@ from pdes.network.fabric import (
 )
 from pdes.network.nic import alone_ps, fly, note_departure
 from pdes.network.node import copy_end_ps, route_between, transfer
-from pdes.network.router import offer
+from pdes.network.router import inject
 from pdes.workload.program import BUFFERED, DATAGRAM, GPU, PACK, SYNCHRONOUS
 
 MATCHED = 64
@@ -131,7 +131,7 @@ def _enter_network(sim: Ranks, packet: Any, nic: int, target_nic: int) -> None:
     if sim.fidelity == ANALYTIC:
         fly(sim, packet)
     else:
-        offer(sim, packet)
+        inject(sim, packet)
 
 
 @inline

@@ -93,6 +93,8 @@ DEPARTURE = record(time_ps="i8", sent_ps="i8", ideal_ps="f4", request="i4")
 
 # A node's limits on all that it sends and receives.
 GATE = record(injection=CLOCK, ejection=CLOCK)
+# All the messages that a node has begun to send and not finished.
+OUTFLOW = record(size_bytes="i8")
 LIMITS = record(injection_ps_per_byte="f8", ejection_ps_per_byte="f8")
 
 
@@ -136,6 +138,7 @@ class Fabric(Engine):
     links = table(LINK)
     limits = table(LIMITS)
     gates = table(GATE)
+    outflows = table(OUTFLOW)
     faults = table(FAULT)
     # For analytic fidelity, in place of `ports` and `channels`.
     port_gates = table(GATE)

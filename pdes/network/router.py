@@ -49,8 +49,21 @@ LARGEST_UNIT_BYTES = 1 << 30
 DETOUR_ENDS, DETOUR_MISSING = -1, -2
 
 
+@inline
+def inject(net: Fabric, packet: Any) -> None:
+    """Begin to send a node's own message."""
+    _count_outflow(net, packet, 1)
+    _offer(net, packet)
+
+
+@inline
+def _count_outflow(net: Fabric, packet: Any, change: int) -> None:
+    if not net.single_path and not is_small(net, packet):
+        edit(net, net.outflows[net.lp]).size_bytes += change * packet.size_bytes
+
+
 @kernel
-def offer(net: Fabric, packet: Any) -> None:
+def _offer(net: Fabric, packet: Any) -> None:
     """Send on a unit in transit, or as much of a node's own message as can leave now."""
     own = packet.hops == 0
     while True:
@@ -75,7 +88,7 @@ def offer(net: Fabric, packet: Any) -> None:
 def arrive(net: Fabric, packet: Any) -> bool:
     """Handle a unit's arrival, and say whether it has reached its node."""
     if packet.target != net.lp:
-        offer(net, packet)
+        _offer(net, packet)
         return False
     eject(net, packet, packet.unit_bytes)
     _release_buffer(net, packet, packet.tail_ps)
@@ -100,7 +113,7 @@ def wake(net: Fabric, index: int) -> None:
 def _cut_unit(net: Fabric, packet: Any) -> None:
     unit_bytes = net.payload_bytes
     if net.fidelity == TRAIN and packet.left_bytes > unit_bytes:
-        packets = packets_per_train(packets_in(net, packet.size_bytes), net.single_path)
+        packets = packets_per_train(net, packets_in(net, packet.size_bytes), packet.size_bytes)
         unit_bytes = min(packets * unit_bytes, LARGEST_UNIT_BYTES)
     packet.unit_bytes = min(unit_bytes, packet.left_bytes)
     packet.via = -1
@@ -205,6 +218,8 @@ def _transmit(net: Fabric, index: int, packet: Any, slips: bool) -> None:
     sent.held_channel = packet.channel if cost else NO_CHANNEL
     if packet.hops == 0:
         packet.left_bytes -= packet.unit_bytes
+        if packet.left_bytes == 0:
+            _count_outflow(net, packet, -1)
 
 
 @inline
@@ -319,7 +334,7 @@ def _serve(net: Fabric, index: int) -> None:
             packet = _take_head(net, index, queue, tail)
             _transmit(net, index, packet, False)
             if packet.hops == 0 and packet.left_bytes:
-                offer(net, packet)
+                _offer(net, packet)
             break
     _wake_when_free(net, index)
 

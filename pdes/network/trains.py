@@ -14,16 +14,25 @@ FEWEST_PACKETS = 4
 MOST_TRAINS = 18
 # An adaptive rule needs many more decisions before it has spread a message over its routes.
 MOST_ADAPTIVE_TRAINS = 60
+# Messages that leave together spread the load between them, and so share this many.
+ADAPTIVE_TRAINS_OF_A_NIC, FEWEST_ADAPTIVE_TRAINS = 240, 2
 SMALLEST_COST_BYTES = 32
 # Flows that compete for a port fill the buffers by which they come in.
 BUFFERS_IN_A_QUEUE = 2.5
 
 
 @inline
-def packets_per_train(packets: int, single_path: int) -> int:
-    most = MOST_TRAINS if single_path else MOST_ADAPTIVE_TRAINS
+def packets_per_train(net: Any, packets: int, size_bytes: int) -> int:
+    most = MOST_TRAINS if net.single_path else _most_adaptive_trains(net, size_bytes)
     trains = min(max(packets // FEWEST_PACKETS, 1), most)
     return (packets + trains - 1) // trains
+
+
+@inline
+def _most_adaptive_trains(net: Any, size_bytes: int) -> int:
+    share = size_bytes / max(net.outflows[net.lp].size_bytes, size_bytes)
+    trains = int(share * ADAPTIVE_TRAINS_OF_A_NIC * (1 if net.direct else net.nics))
+    return min(max(trains, FEWEST_ADAPTIVE_TRAINS), MOST_ADAPTIVE_TRAINS)
 
 
 @inline

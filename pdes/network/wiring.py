@@ -153,6 +153,7 @@ def wire(net: Fabric, network: Network, topology: Topology, cabling: Cabling) ->
         net.allocate("port_gates", topology.port_start[topology.nodes])
         return
     net.routing_rule = hook(routing.rule, RULE_ARGUMENTS).address
+    net.allocate("outflows", topology.nodes)
     net.allocate("ports", len(topology.peer_port))
     net.allocate("channels", len(topology.peer_port) * routing.channels)
     ports = own_ports(net)
