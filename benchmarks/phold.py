@@ -12,11 +12,10 @@ from functools import partial
 import numpy as np
 
 from pdes.engine.core import Engine, letter, schedule
-from pdes.engine.loop import run_events
+from pdes.engine.crew import Crew
 from pdes.engine.random import below, exponential, mix
-from pdes.engine.rounds import MpiPost, VirtualPost, run_rounds
+from pdes.engine.rounds import run_rounds, run_to_end
 from pdes.engine.state import integer, record, table
-from pdes.engine.workers import start_workers
 from pdes.jit import entry, inline
 
 UNIT_PS = 1_000_000
@@ -58,7 +57,7 @@ class Phold(Engine):
 
     @entry
     def advance(sim):
-        return run_events(sim)
+        return run_rounds(sim)
 
 
 def work(options, world=None, report=None):
@@ -68,14 +67,16 @@ def work(options, world=None, report=None):
     sim.end_ps, sim.simultaneous = options.end * UNIT_PS, options.simultaneous
     sim.reserve_events(options.lps * options.events // options.workers + options.events)
     sim.make_room()
-    Phold.advance(sim)  # on an empty queue, to load the kernel before the clock starts
+    Phold.advance.compile((Phold._numba_type_,))  # before the clock starts
     start(sim, options.events)
+    if options.sync == "optimistic":
+        sim.window.open()
     if world:
+        sim.post.connect(world)
         world.Barrier()
     began = time.perf_counter()
-    post = MpiPost(world) if world else VirtualPost()
-    rounds = run_rounds([sim], post, options.sync == "optimistic", lambda: None)
-    return sim.handled - sim.rolled_back, sim.rolled_back, time.perf_counter() - began, rounds
+    run_to_end([sim], lambda: None)
+    return sim.handled - sim.rolled_back, sim.rolled_back, time.perf_counter() - began, sim.rounds
 
 
 def main():
@@ -88,7 +89,11 @@ def main():
     parser.add_argument("--simultaneous", action="store_true")
     options = parser.parse_args()
     task = partial(work, options)
-    outcomes = start_workers(task, options.workers, print) if options.workers > 1 else [task()]
+    if options.workers > 1:
+        with Crew(options.workers, __name__) as crew:
+            outcomes = crew.run(task, print)
+    else:
+        outcomes = [task()]
     events, rolled_back, wall_s, rounds = zip(*outcomes, strict=True)
     figures = {"events": sum(events), "rolled_back": sum(rolled_back), "wall_s": max(wall_s)}
     print(json.dumps({**figures, "rounds": rounds[0], "rate": sum(events) / max(wall_s)}))

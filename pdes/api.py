@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pdes.engine.workers import MAX_WORKERS, is_root, launched
+from pdes.engine.crew import Crew, head_start
+from pdes.engine.workers import MAX_WORKERS, Peers, is_root, launched
 from pdes.errors import InputError
 from pdes.machine.load import load_machine, locating_errors, machine_notices
 from pdes.model import memory
@@ -41,7 +42,8 @@ def simulate(
     **choices: Any,
 ) -> Result:
     """Predict how long a workload takes on a machine. `prepare` lists the other keywords."""
-    return run(prepare(machine, workload, **choices), workers, sync, progress)
+    with head_start(workers) as crew:
+        return run(prepare(machine, workload, **choices), workers, sync, progress, crew)
 
 
 def prepare(
@@ -106,9 +108,16 @@ def prepare(
 
 
 def run(
-    scenario: Scenario, workers: int | None = None, sync: str = "optimistic", progress: bool = False
+    scenario: Scenario,
+    workers: int | None = None,
+    sync: str = "optimistic",
+    progress: bool = False,
+    crew: Crew | None = None,
 ) -> Result:
-    """Run a prepared scenario. By default it takes as many workers as pay for themselves."""
+    """Run a prepared scenario. By default it takes as many workers as pay for themselves.
+
+    `crew` is what `head_start` gave for those workers.
+    """
     from pdes.model.run import run_here, run_on_cores_that_pay, run_on_mpi
 
     optimistic = _one_of("sync", sync, SYNCS) == "optimistic"
@@ -124,9 +133,10 @@ def run(
             return run_on_cores_that_pay(scenario, report, optimistic)
         if workers == 1:
             return run_here(scenario, report)
-        return run_on_mpi(
-            scenario, report, workers=workers, optimistic=optimistic, joining=tasks > 1
-        )
+        if tasks > 1 or crew:
+            return run_on_mpi(scenario, report, crew or Peers(), optimistic)
+        with Crew(workers, run_on_mpi.__module__) as crew:
+            return run_on_mpi(scenario, report, crew, optimistic)
 
 
 def compile_kernels() -> None:

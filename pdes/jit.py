@@ -3,6 +3,7 @@
 With NUMBA_DISABLE_JIT=1 every kernel runs as plain Python, for debugging and coverage.
 """
 
+import ctypes
 import hashlib
 import sys
 from collections.abc import Callable
@@ -91,6 +92,14 @@ def hook(function: Callable[..., int], argument_types: tuple[Any, ...]) -> Any:
         keep_on_disk(callback, function, allocates=False)
     callback.compile()
     return callback
+
+
+def c_hook(function: Any) -> int:
+    """The same address for a function of a C library, whose arguments are integers or pointers."""
+    if COMPILED:
+        return ctypes.cast(function, ctypes.c_void_p).value or 0
+    INTERPRETED_HOOKS.append(lambda *words: function(*map(ctypes.c_int64, words)))
+    return len(INTERPRETED_HOOKS) - 1
 
 
 def keep_on_disk(compiled: Any, function: Callable[..., Any], allocates: bool = True) -> Any:

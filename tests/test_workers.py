@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import pdes
-from pdes.engine import workers
-from pdes.model import run
+from pdes.engine import crew, workers
+from pdes.model import run, trial
 
 COMMAND = [sys.executable, "-m", "pdes", "run"]
 LONG_RUN = [*COMMAND, "bluegene-l", "halo", "--ranks=512", "-p", "steps=10000000", "--workers=2"]
@@ -67,22 +67,33 @@ def test_without_mpi_one_worker_runs_and_two_say_what_to_install(torus, monkeypa
 
 
 def test_the_default_takes_cores_only_where_they_pay(torus, monkeypatch):
-    monkeypatch.setattr(run, "EVENTS_PER_WORKER", 1e5)
-    for cores in ("usable_cores", "idle_cores"):
-        monkeypatch.setattr(run, cores, lambda: 2)
+    monkeypatch.setattr(trial, "START_S", 0.0)
+    monkeypatch.setattr(run, "usable_cores", lambda: 2)
+    monkeypatch.setattr(trial, "idle_cores", lambda: 2)
 
-    def workers_for(variation):
+    def workers_for(variation, **options):
         def build(job):
-            with job.repeat(150):
+            with job.repeat(300):
                 job.compute(1e-3, variation=variation)
                 job.exchange(job.grid(3).neighbours(), 8)
 
-        overrides = {"network.shape": [16, 16, 8]}
-        return pdes.simulate(torus, build, ranks=2048, overrides=overrides).engine.processes
+        options |= {"ranks": 2048, "overrides": {"network.shape": [16, 16, 8]}}
+        return pdes.simulate(torus, build, **options).engine.processes
 
-    assert (workers_for(0.0), workers_for(0.5)) == (2, 1)
+    assert workers_for(0.0) == 2
+    # Ranks that drift apart leave few events within a link latency.
+    assert workers_for(0.5, sync="conservative") == 1
     monkeypatch.setattr(workers.shutil, "which", lambda *_, **__: "false")  # a broken launcher
     assert workers_for(0.0) == 1
+
+
+def test_workers_that_started_early_end_with_a_job_that_is_refused(torus, tmp_path, monkeypatch):
+    monkeypatch.setattr(crew, "usable_cores", lambda: 2)
+    monkeypatch.setattr(crew.tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(pdes.InputError, match="no parameter"):
+        pdes.simulate(torus, "halo", ranks=8, params={"colour": 1}, workers=2)
+    assert not [*tmp_path.iterdir()]
+    wait_until(lambda: not workers_under(tmp_path))
 
 
 def workers_under(folder):
@@ -92,7 +103,7 @@ def workers_under(folder):
             words = (process / "cmdline").read_text().split("\0")
         except OSError:
             continue
-        if words[1:3] == ["-m", workers.__name__] and words[3].startswith(str(folder)):
+        if words[1:3] == ["-m", crew.__name__] and words[3].startswith(str(folder)):
             found.append(int(process.name))
     return found
 

@@ -34,17 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from pdes import api
-    from pdes.cli.summary import summary_lines
+    from pdes.engine.crew import head_start
     from pdes.engine.workers import is_root
 
-    scenario = api.prepare(
-        arguments.machine,
-        arguments.workload,
-        timeline=bool(arguments.timeline),
-        **options.scenario_keywords(arguments),
-    )
-    result = api.run(scenario, workers=arguments.workers, sync=arguments.sync, progress=True)
+    with head_start(arguments.workers) as crew:
+        from pdes import api
+        from pdes.cli.summary import summary_lines
+
+        keywords = options.scenario_keywords(arguments) | {"timeline": bool(arguments.timeline)}
+        scenario = api.prepare(arguments.machine, arguments.workload, **keywords)
+        result = api.run(scenario, arguments.workers, arguments.sync, progress=True, crew=crew)
     changes = {}
     if arguments.sensitivity:
         from pdes.study.sensitivity import sensitivity

@@ -5,10 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.engine.mpi_post import MpiPost
 from pdes.engine.primitives import address_of, copy_record, read_word, size_of
 from pdes.engine.queue import Queue, push
 from pdes.engine.sorting import ENTRY
 from pdes.engine.state import State, integer, part, record, table
+from pdes.engine.window import Window
 from pdes.jit import inline, kernel
 
 SENT_BITS = 38
@@ -46,7 +48,7 @@ class Engine(State):
       `anticipate_again`, which runs later and so can follow a pointer in that;
     - `has_room(sim, 0, 0)`, a kernel that says whether its own pools can take a batch of events,
       and `make_room` to grow them;
-    - `advance(sim)`, an entry that calls `run_events`. It stands in the model's own module so
+    - `advance(sim)`, an entry that calls `run_rounds`. It stands in the model's own module so
       that the cache follows the model's source.
     """
 
@@ -72,6 +74,7 @@ class Engine(State):
     workers = integer()
     owner = table("i2")
     lookahead_ps = integer()
+    post = part(MpiPost)
     outbox_count = integer()
     inbox_count = integer()
     parcel_sizes = table("i8")
@@ -79,13 +82,18 @@ class Engine(State):
     gvt_ps = integer()
     # The earliest time that this worker still has to handle, or has sent in this round.
     earliest_ps = integer()
-    # How many events a round may hold before it stops speculating.
-    window = integer()
+    window = part(Window)
+    rounds = integer()
     round_events = integer()
     frontier_ps = integer()
     # How many rounds the events so far would have needed without speculation, about.
     horizons = integer()
     horizon_ps = integer()
+    # A lone worker may be given the owners that several would have. It then counts the rounds that
+    # they would need at best, if each ran until the first event to cross between them was due.
+    rehearsed_owner = table("i2")
+    crossings = integer()
+    crossing_ps = integer()
     handled = integer()
     rolled_back = integer()
     remote_events = integer()
@@ -107,7 +115,7 @@ class Engine(State):
     def __init__(self, owner: NDArray[np.int16], worker: int, workers: int, lookahead_ps: int):
         super().__init__()
         assert len(owner) <= MAX_LPS, "an event's order has no room for its sender"
-        self.queue = Queue()
+        self.queue, self.post, self.window = Queue(), MpiPost(), Window()
         self.owner, self.worker, self.workers = owner, worker, workers
         self.lookahead_ps = lookahead_ps
         self.serial = self.history_start = self.history_end = 1
@@ -123,6 +131,8 @@ class Engine(State):
         """Grow whichever pools are low."""
         held = max(self.slots_used - self.free_count, self.queue.count)
         self.reserve_events(held + self.inbox_count)
+        if self.inbox_count > len(self.inbox):  # its letters are still on their way
+            self.allocate("inbox", 2 * self.inbox_count)
         if self.outbox_count + EVENT_ROOM > len(self.outbox):
             self.enlarge("outbox", 2 * (self.outbox_count + EVENT_ROOM))
             self.allocate("parcels", len(self.outbox))
@@ -199,10 +209,19 @@ def schedule(sim: Any, lp: int, time_ps: int) -> Any:
         sim.sent_end += 1
     if is_remote(sim, lp):
         assert time_ps >= sim.now_ps + sim.lookahead_ps, "an event between workers is too soon"
-        return post(sim, entry).event
+        return add_to_outbox(sim, entry).event
+    if len(sim.rehearsed_owner) and sim.rehearsed_owner[lp] != sim.rehearsed_owner[sim.lp]:
+        _count_crossing(sim, time_ps)
     entry.slot = take_slot(sim)
     push(sim.queue, entry)
     return sim.events[entry.slot]
+
+
+@inline
+def _count_crossing(sim: Any, time_ps: int) -> None:
+    is_new_round = sim.now_ps >= sim.crossing_ps
+    sim.crossings += is_new_round
+    sim.crossing_ps = time_ps if is_new_round else min(sim.crossing_ps, time_ps)
 
 
 @inline
@@ -211,7 +230,7 @@ def is_remote(sim: Any, lp: int) -> bool:
 
 
 @inline
-def post(sim: Any, entry: Any) -> Any:
+def add_to_outbox(sim: Any, entry: Any) -> Any:
     outgoing = sim.outbox[sim.outbox_count]
     copy_record(outgoing.entry, entry)
     sim.outbox_count += 1

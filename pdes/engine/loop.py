@@ -14,11 +14,11 @@ from pdes.engine.core import (
     BATCH,
     EVENT_ROOM,
     SAVED_ROOM,
+    add_to_outbox,
     edit,
     free_slot,
     in_ring,
     is_remote,
-    post,
     take_slot,
 )
 from pdes.engine.primitives import copy_record, model_kernel, prefetch, write_word
@@ -27,7 +27,6 @@ from pdes.engine.sorting import precedes
 from pdes.jit import inline, kernel
 
 ROUND_OVER, PAUSED, NEEDS_ROOM = range(3)
-STEPS_BEFORE_PAUSE = 1 << 20
 CACHED_EVENTS = 4000  # a model with fewer pending fits in the processor's cache
 UNDONE = -1  # the slot of a past event that was rolled back
 
@@ -38,7 +37,7 @@ has_own_room = model_kernel("has_room")
 
 
 @inline
-def run_events(sim: Any) -> int:
+def run_round(sim: Any, pause_at: int) -> int:
     """Run this worker's part of a round, or as much of it as fits before Python is needed."""
     if sim.inbox_count:
         if not _has_room(sim):
@@ -47,22 +46,23 @@ def run_events(sim: Any) -> int:
     if sim.history_start < sim.history_end:
         _commit(sim)
     safe_before_ps = NEVER if sim.workers == 1 else sim.gvt_ps + sim.lookahead_ps
-    for step in range(STEPS_BEFORE_PAUSE):
-        if step % BATCH == 0 and not _has_room(sim):
+    while sim.handled < pause_at:
+        if not _has_room(sim):
             return NEEDS_ROOM
-        if not is_due(sim.queue, max(safe_before_ps, _speculate_before_ps(sim))):
-            _close_outbox(sim)
-            return ROUND_OVER
-        _step(sim, safe_before_ps)
+        for _ in range(BATCH):
+            if not is_due(sim.queue, max(safe_before_ps, _speculate_before_ps(sim))):
+                _close_outbox(sim)
+                return ROUND_OVER
+            _step(sim, safe_before_ps)
     return PAUSED
 
 
 @inline
 def _speculate_before_ps(sim: Any) -> int:
-    if sim.round_events >= sim.window:
+    if sim.round_events >= sim.window.events:
         return 0
     # A worker that is far ahead still repairs its past, but goes no further.
-    return NEVER if sim.uncommitted < 2 * sim.window else sim.frontier_ps
+    return NEVER if sim.uncommitted < 2 * sim.window.events else sim.frontier_ps
 
 
 @inline
@@ -157,7 +157,7 @@ def _undo_newest(sim: Any, lp: int) -> None:
         anti_message.serial -= 1
         anti_message.slot = 0
         if is_remote(sim, anti_message.lp):
-            post(sim, anti_message)
+            add_to_outbox(sim, anti_message)
         else:
             push(sim.queue, anti_message)
     push(sim.queue, past.entry)
@@ -225,4 +225,5 @@ def _close_outbox(sim: Any) -> None:
         sizes[worker] += 1
     for worker in range(sim.workers - 1, 0, -1):
         sizes[worker] -= sizes[worker - 1]
+    sim.remote_events += sim.outbox_count
     sim.outbox_count = sim.round_events = 0

@@ -9,14 +9,13 @@ each entry moves only a few times.
 from typing import Any
 
 from pdes.engine.primitives import bit_length
-from pdes.engine.sorting import ENTRY, Sorter, precedes, sort_into_front
+from pdes.engine.sorting import CHUNK, Sorter, precedes, sort_into_front
 from pdes.engine.state import integer, record, table
 from pdes.jit import inline, kernel
 
 NEVER = (1 << 63) - 1
 
 BUCKETS = 8 * 256
-CHUNK = 32  # entries in each piece of a bucket
 WORD_BITS = 62  # keeps the bit masks positive
 FRONT_SLACK = 64  # room before the front, for entries that arrive after it was sorted
 FRONT_MOST = 4096  # a larger bucket is split, unless all its entries tie
@@ -40,7 +39,6 @@ class Queue(Sorter):
     chunks_used = integer()
     occupied = table("i8")
     buckets = table(BUCKET)
-    chunked = table(ENTRY)
     next_chunk = table("i4")
 
     def __init__(self) -> None:
@@ -155,12 +153,11 @@ def _empty_bucket(queue: Queue, index: int, to_front: bool) -> None:
     if queue.occupied[index // WORD_BITS] == 0:
         queue.occupied_words ^= 1 << (index // WORD_BITS)
     for done in range(0, count, CHUNK):
-        for position in range(min(CHUNK, count - done)):
-            entry = queue.chunked[chunk * CHUNK + position]
-            if to_front:
-                queue.unsorted[FRONT_SLACK + done + position] = entry
-            else:
-                _add_to_wheel(queue, entry)
+        if to_front:  # they are sorted before the chunk is taken again
+            queue.unsorted_chunks[done // CHUNK] = chunk
+        else:
+            for position in range(min(CHUNK, count - done)):
+                _add_to_wheel(queue, queue.chunked[chunk * CHUNK + position])
         following = queue.next_chunk[chunk]
         queue.next_chunk[chunk] = queue.free_chunk
         queue.free_chunk = chunk

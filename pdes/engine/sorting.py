@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pdes.engine.primitives import bit_length
+from pdes.engine.primitives import bit_length, copy_record
 from pdes.engine.state import State, record, table
 from pdes.jit import inline, kernel
 
@@ -12,6 +12,8 @@ from pdes.jit import inline, kernel
 ENTRY = record(time_ps="i8", order="i8", serial="i8", lp="i4", slot="i4")
 RANGE = record(start="i4", end="i4")
 
+CHUNK_BITS = 5
+CHUNK = 1 << CHUNK_BITS  # unsorted entries are kept in pieces of this many
 FEW = 16  # left to insertion sort
 MOST_BIN_BITS = 18
 BY_TIME, BY_LP, BY_ORDER = range(3)
@@ -19,14 +21,16 @@ BY_TIME, BY_LP, BY_ORDER = range(3)
 
 class Sorter(State):
     front = table(ENTRY)
-    unsorted = table(ENTRY)
+    chunked = table(ENTRY)
+    # The chunks that hold the entries to be sorted. The sort uses them for scratch.
+    unsorted_chunks = table("i4")
     bins = table("i4")
     crowded = table(RANGE)
 
     def reserve_sorting(self, entries: int, keep: int) -> None:
         self.front = self.front[:keep]
         self.enlarge("front", entries)
-        self.allocate("unsorted", entries)
+        self.allocate("unsorted_chunks", entries // CHUNK + 1)
         self.allocate("bins", 1 << MOST_BIN_BITS)
         self.allocate("crowded", entries // FEW + 1)
 
@@ -43,21 +47,29 @@ def precedes(first: Any, second: Any) -> bool:
     return first.serial < second.serial
 
 
+@inline
+def _unsorted(sorter: Sorter, index: int) -> Any:
+    return sorter.chunked[sorter.unsorted_chunks[index >> CHUNK_BITS] * CHUNK + (index & CHUNK - 1)]
+
+
 @kernel
 def sort_into_front(sorter: Sorter, start: int, end: int) -> None:
-    """Sort a range of `unsorted` into the same range of `front`."""
+    """Fill a range of `front` with the unsorted entries, in order."""
+    front = sorter.front
     if end - start <= FEW:
-        _copy(sorter.front, sorter.unsorted, start, end)
+        for place in range(start, end):
+            front[place] = _unsorted(sorter, place - start)
     else:
-        crowded = _distribute(sorter, start, end, 0)
+        crowded = _distribute(sorter, start, end - start, 0)
         while crowded:
             low, high = sorter.crowded[crowded - 1].start, sorter.crowded[crowded - 1].end
-            _copy(sorter.unsorted, sorter.front, low, high)
-            crowded = _distribute(sorter, low, high, crowded - 1)
-    front, held = sorter.front, sorter.unsorted[start]
+            for place in range(low, high):
+                copy_record(_unsorted(sorter, place - low), front[place])
+            crowded = _distribute(sorter, low, high - low, crowded - 1)
+    held = _unsorted(sorter, 0)
     for place in range(start + 1, end):
         if precedes(front[place], front[place - 1]):
-            sorter.unsorted[start] = front[place]
+            copy_record(held, front[place])
             while place > start and precedes(held, front[place - 1]):
                 front[place] = front[place - 1]
                 place -= 1
@@ -65,42 +77,43 @@ def sort_into_front(sorter: Sorter, start: int, end: int) -> None:
 
 
 @inline
-def _copy(target: Any, source: Any, start: int, end: int) -> None:
-    for place in range(start, end):
-        target[place] = source[place]
-
-
-@inline
 def _key(entry: Any, by: int) -> int:
     return entry.time_ps if by == BY_TIME else entry.lp if by == BY_LP else entry.order
 
 
-@kernel
-def _distribute(sorter: Sorter, start: int, end: int, crowded: int) -> int:
-    """Spread entries over bins by the first key that differs, and stack the crowded bins."""
-    entries, bins = sorter.unsorted, sorter.bins
+@inline
+def _first_key_that_differs(sorter: Sorter, count: int) -> tuple[int, int, int]:
+    """Which it is, and its least and greatest value."""
     by, least, most = BY_TIME - 1, 0, 0
     while least == most and by < BY_ORDER:
         by += 1
-        least = most = _key(entries[start], by)
-        for place in range(start, end):
-            least, most = min(least, _key(entries[place], by)), max(most, _key(entries[place], by))
-    shift = max(bit_length(most - least) - min(bit_length(end - start) + 1, MOST_BIN_BITS), 0)
-    count = ((most - least) >> shift) + 1
+        least = most = _key(_unsorted(sorter, 0), by)
+        for index in range(count):
+            key = _key(_unsorted(sorter, index), by)
+            least, most = min(least, key), max(most, key)
+    return by, least, most
+
+
+@kernel
+def _distribute(sorter: Sorter, start: int, count: int, crowded: int) -> int:
+    """Spread unsorted entries over bins in the front, and stack the bins that are crowded."""
+    by, least, most = _first_key_that_differs(sorter, count)
+    shift = max(bit_length(most - least) - min(bit_length(count) + 1, MOST_BIN_BITS), 0)
+    bins, bin_count = sorter.bins, ((most - least) >> shift) + 1
+    for number in range(bin_count):
+        bins[number] = 0
     for index in range(count):
-        bins[index] = 0
-    for place in range(start, end):
-        bins[(_key(entries[place], by) - least) >> shift] += 1
-    total = start
-    for index in range(count):
-        size = bins[index]
-        bins[index] = total
-        if size > FEW and count > 1:
-            sorter.crowded[crowded].start, sorter.crowded[crowded].end = total, total + size
+        bins[(_key(_unsorted(sorter, index), by) - least) >> shift] += 1
+    for number in range(bin_count):
+        size = bins[number]
+        bins[number] = start
+        if size > FEW and bin_count > 1:
+            sorter.crowded[crowded].start, sorter.crowded[crowded].end = start, start + size
             crowded += 1
-        total += size
-    for place in range(start, end):
-        index = (_key(entries[place], by) - least) >> shift
-        sorter.front[bins[index]] = entries[place]
-        bins[index] += 1
+        start += size
+    for index in range(count):
+        entry = _unsorted(sorter, index)
+        number = (_key(entry, by) - least) >> shift
+        sorter.front[bins[number]] = entry
+        bins[number] += 1
     return crowded

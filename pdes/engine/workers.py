@@ -1,22 +1,13 @@
-"""Starts worker processes under MPI, or joins those that a launcher has started."""
+"""The MPI launcher, and the worker processes that it may already have started."""
 
-import contextlib
-import mmap
 import os
-import pickle
 import shutil
-import signal
-import subprocess
 import sys
-import tempfile
-import threading
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pdes.errors import InputError, PdesError
-from pdes.startup import spare_the_collector
 
 Outcome = TypeVar("Outcome")
 Report = Callable[..., None]
@@ -33,7 +24,6 @@ NO_MPI = (
     "more than one worker needs MPI, and none was found. Install it with `pip install mpich` "
     "(the `mpich` extra of pdes), or load your cluster's MPI, or use --workers 1"
 )
-PROGRESS_MARK = "pdes-progress"
 
 
 class NoWorkersError(InputError):
@@ -77,121 +67,22 @@ def launched_world(expected: int) -> Any:
     return MPI.COMM_WORLD
 
 
-def join_workers(task: Task[Outcome], report: Report) -> list[Outcome]:
-    """Run a task in each of the launcher's processes. All of them get every outcome."""
-    world = launched_world(launched()[0])
-    from mpi4py.util import pkl5
+class Peers:
+    """The processes that a launcher started, of which this is one."""
 
-    try:
-        outcome = task(world, report)
-    except BaseException as error:
-        # The others would wait for ever for this worker's next round.
-        cause = str(error) if isinstance(error, PdesError) else repr(error)
-        print(f"pdes: worker {world.rank} stopped: {cause}", file=sys.stderr, flush=True)
-        world.Abort(getattr(error, "exit_status", 1))
-    return pkl5.Intracomm(world).allgather(outcome)
+    def __init__(self) -> None:
+        self.count = launched()[0]
 
+    def run(self, task: Task[Outcome], report: Report) -> list[Outcome]:
+        """Run a task in each. All of them get every outcome."""
+        world = launched_world(self.count)
+        from mpi4py.util import pkl5
 
-def start_workers(task: Task[Outcome], count: int, report: Report) -> list[Outcome]:
-    """Run a task in `count` new processes. None of them outlives this call."""
-    mpiexec = find_mpiexec()
-    if mpiexec is None:
-        raise NoWorkersError(NO_MPI)
-    with tempfile.TemporaryDirectory(prefix="pdes-") as name:
-        folder = Path(name)
-        _store(task, folder / "task")
-        command = [mpiexec, "-n", str(count), sys.executable, "-m", __name__, name, str(count)]
-        status, output = _supervise(command, report)
-        for failure in sorted(folder.glob("failure-*")):
-            raise pickle.loads(failure.read_bytes())
-        if status and not (folder / "started").exists():
-            raise NoWorkersError(f"{mpiexec} could not start the workers:\n{output.strip()}")
-        if status:
-            raise PdesError(f"a worker stopped before the end (status {status}):\n{output.strip()}")
-        return [_fetch(folder / f"outcome-{worker}") for worker in range(count)]
-
-
-def _supervise(command: list[str], report: Report) -> tuple[int, str]:
-    environment = {
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",
-        "OMPI_MCA_hwloc_base_binding_policy": "none",
-        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-        "OPENBLAS_NUM_THREADS": "1",
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-    }
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    # A session of their own keeps Ctrl-C from the workers, so that they end in one known way.
-    with subprocess.Popen(
-        command,
-        env=environment,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-        **pipes,
-    ) as launcher:
-        assert launcher.stdout
-        output = []
         try:
-            for line in launcher.stdout:
-                if line.startswith(PROGRESS_MARK):
-                    report(*map(float, line.split()[1:]))
-                else:
-                    output.append(line)
-            return launcher.wait(), "".join(output[-20:])
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                launcher.send_signal(signal.SIGTERM)
-            launcher.wait()
-
-
-def _store(value: Any, path: Path) -> None:
-    """Pickle with arrays kept apart, so that workers map them and read only what they need."""
-    buffers: list[pickle.PickleBuffer] = []
-    body = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    places = []
-    with path.with_suffix(".arrays").open("wb") as arrays:
-        for buffer in buffers:
-            places.append((arrays.tell(), arrays.write(buffer.raw())))
-            arrays.write(bytes(-arrays.tell() % 64))
-        arrays.write(bytes(1))  # an empty file cannot be mapped
-    path.write_bytes(pickle.dumps((body, places)))
-
-
-def _fetch(path: Path) -> Any:
-    body, places = pickle.loads(path.read_bytes())
-    with path.with_suffix(".arrays").open("rb") as arrays:
-        memory = memoryview(mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_COPY))
-    return pickle.loads(body, buffers=[memory[start : start + size] for start, size in places])
-
-
-def _exit_with_parent(folder: Path) -> None:
-    """The launcher feeds worker 0 from the parent's pipe, which closes if the parent is killed."""
-    os.read(0, 1)
-    shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)
-
-
-def _work(folder: Path, count: int) -> None:
-    rank = launched()[1]
-    try:
-        world = launched_world(count)
-        (folder / "started").touch()
-        if world.rank == 0:
-            threading.Thread(target=_exit_with_parent, args=[folder], daemon=True).start()
-        task = _fetch(folder / "task")
-        outcome = task(world, lambda *numbers: print(PROGRESS_MARK, *numbers, flush=True))
-        _store(outcome, folder / f"outcome-{world.rank}")
-    except PdesError as error:
-        (folder / f"partial-{rank}").write_bytes(pickle.dumps(error))
-        (folder / f"partial-{rank}").rename(folder / f"failure-{rank}")
-        os._exit(1)
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-        os._exit(1)  # leaving without MPI_Finalize makes the launcher end the others
-
-
-if __name__ == "__main__":
-    spare_the_collector()
-    # Under its own name, so that the parent can unpickle its errors.
-    import_module("pdes.engine.workers")._work(Path(sys.argv[1]), int(sys.argv[2]))
+            outcome = task(world, report)
+        except BaseException as error:
+            # The others would wait for ever for this worker's next round.
+            cause = str(error) if isinstance(error, PdesError) else repr(error)
+            print(f"pdes: worker {world.rank} stopped: {cause}", file=sys.stderr, flush=True)
+            world.Abort(getattr(error, "exit_status", 1))
+        return pkl5.Intracomm(world).allgather(outcome)

@@ -35,6 +35,7 @@ class Effort:
     """Totals over all ranks."""
 
     events: float
+    messages: float
     open_messages: float  # at one time
     pairs: float  # of ranks, with a tag, that exchange messages
 
@@ -94,7 +95,7 @@ def _sample(program: Program) -> list[_SampledRank]:
     return [_SampledRank(program, rank) for rank in ranks]
 
 
-def _effort_of(scenario: Scenario, sampled: _SampledRank) -> tuple[float, float, float]:
+def _effort_of(scenario: Scenario, sampled: _SampledRank) -> tuple[float, ...]:
     op, nodes, peers = sampled.rows["op"], scenario.node_of_rank, sampled.peers
     single = (op == SEND) & (peers >= 0) & ~sampled.listed
     hops = np.full(len(op), TYPICAL_HOPS)
@@ -107,7 +108,7 @@ def _effort_of(scenario: Scenario, sampled: _SampledRank) -> tuple[float, float,
     if scenario.machine.mpi.collectives.get("alltoall") == "linear":
         posted = sampled.counts.max(where=sampled.all_to_all, initial=posted)
     pairs = len({*(peers << 32 | sampled.operand("tag"))[single].tolist()})
-    return events, posted + 1, pairs + receives[sampled.listed].sum() / 2
+    return events, sampled.sends.sum(), posted + 1, pairs + receives[sampled.listed].sum() / 2
 
 
 def _events_per_message(scenario: Scenario, sizes: Any, hops: Any) -> Any:

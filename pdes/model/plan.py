@@ -39,15 +39,13 @@ def make_plan(scenario: Scenario, workers: int, optimistic: bool) -> Plan:
     homes = np.zeros(len(order), HOME)
     homes["node"] = scenario.node_of_rank
     homes["seat"][order] = np.arange(len(order)) - np.searchsorted(nodes, nodes)
-    owner = _partition(scenario, nodes, workers)
+    owner = partition(scenario, workers)
     return Plan(scenario, survey(scenario.program), cabling, homes, owner, workers, optimistic)
 
 
-def _partition(
-    scenario: Scenario, used_nodes: NDArray[np.int32], workers: int
-) -> NDArray[np.int16]:
+def partition(scenario: Scenario, workers: int) -> NDArray[np.int16]:
     """Ranges of nodes with equal numbers of ranks: slabs of a torus, or branches of a tree."""
-    topology = scenario.topology
+    topology, used_nodes = scenario.topology, np.sort(scenario.node_of_rank)
     cuts = used_nodes[np.arange(1, workers) * len(used_nodes) // workers]
     places = np.concatenate([np.arange(topology.nodes), topology.anchors()])
     return np.searchsorted(cuts, places, "right").astype(np.int16)
@@ -64,6 +62,8 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
     sim = Simulation(plan.owner, worker, plan.workers, lookahead_ps(plan))
     sim.seed, sim.fidelity = scenario.seed, FIDELITIES.index(scenario.fidelity)
     sim.homes = plan.homes
+    if plan.optimistic:
+        sim.window.open()
     wire(sim, machine.network, scenario.topology, plan.cabling)
     set_up_nodes(sim, machine.node, scenario.ranks_per_node)
     set_up_speeds(sim, machine, scenario.ranks_per_node)

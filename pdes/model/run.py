@@ -6,8 +6,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from pdes.engine.rounds import MpiPost, Post, VirtualPost, run_rounds
-from pdes.engine.workers import NoWorkersError, Report, find_mpiexec, join_workers, start_workers
+from pdes.engine.crew import Crew
+from pdes.engine.rounds import run_to_end
+from pdes.engine.workers import NoWorkersError, Peers, Report, find_mpiexec
 from pdes.host import idle_cores, usable_cores
 from pdes.model.compiling import compile_kernels, load_event_loop
 from pdes.model.effort import estimate_effort
@@ -17,15 +18,14 @@ from pdes.model.progress import Reporter
 from pdes.model.scenario import Scenario
 from pdes.model.share import Share, read_share
 from pdes.model.simulation import Simulation
+from pdes.model.trial import Trial, WorkersWouldPay
 from pdes.plugins import load_plugins
 from pdes.result import Result
 
-# What a worker needs to pay for its start, and for each of its rounds.
-EVENTS_PER_WORKER = 10e6
-ROUND_EVENTS_PER_WORKER = 1000
-TRIAL_EVENTS = 1_000_000
 # So many ranks fill rounds whatever they do, and setting them up twice would be slow.
-RANKS_NEEDING_NO_TRIAL, RANKS_PER_WORKER = 1 << 17, 1 << 14
+RANKS_NEEDING_NO_TRIAL = 1 << 17
+# What a worker then needs to pay for its start, and for its rounds.
+EVENTS_PER_WORKER, RANKS_PER_WORKER = 5e6, 1 << 14
 
 
 def run_here(
@@ -39,79 +39,67 @@ def run_here(
     """More than one worker makes them virtual, with seeded delays between them, for tests."""
     compile_kernels()
     plan = make_plan(scenario, workers, optimistic)
-    return assemble(plan, _work(plan, range(workers), VirtualPost(delay_seed), report))
+    sims = [build_worker(plan, worker) for worker in range(workers)]
+    return assemble(plan, _work(plan, sims, report, delay_seed=delay_seed))
 
 
-def run_on_mpi(
-    scenario: Scenario, report: Report, *, workers: int, optimistic: bool, joining: bool = False
-) -> Result:
+def run_on_mpi(scenario: Scenario, report: Report, team: Crew | Peers, optimistic: bool) -> Result:
     compile_kernels()
-    plan = make_plan(scenario, workers, optimistic)
-    task = partial(_mpi_task, plan)
-    shares = join_workers(task, report) if joining else start_workers(task, workers, report)
-    return assemble(plan, shares)
+    plan = make_plan(scenario, team.count, optimistic)
+    return assemble(plan, team.run(partial(_mpi_task, plan), report))
 
 
 def run_on_cores_that_pay(scenario: Scenario, report: Report, optimistic: bool) -> Result:
-    """Start on one worker. If a long job's first events would fill rounds, start again on more."""
-    most = min(usable_cores(), int(estimate_effort(scenario).events / EVENTS_PER_WORKER))
-    if most > 1 and find_mpiexec():
-        if scenario.program.ranks >= RANKS_NEEDING_NO_TRIAL:
-            workers = min(most, idle_cores(), scenario.program.ranks // RANKS_PER_WORKER)
-        else:
+    """Start on one worker, and start again on more if its first events show that they would pay."""
+    cores, ranks, workers = usable_cores(), scenario.program.ranks, 1
+    if cores > 1 and find_mpiexec():
+        if ranks < RANKS_NEEDING_NO_TRIAL:
             try:
-                return _run_as_trial(scenario, report, most)
-            except _WorkersWouldPay as verdict:
-                workers = verdict.args[0]
+                return _run_as_trial(scenario, report, cores, optimistic)
+            except WorkersWouldPay as verdict:
+                workers = verdict.workers
+        else:
+            most = int(estimate_effort(scenario).events / EVENTS_PER_WORKER)
+            workers = min(most, idle_cores(), ranks // RANKS_PER_WORKER)
+    if workers > 1:
         # Nobody asked for workers, so an MPI that cannot start them is no reason to fail.
-        with suppress(NoWorkersError):
-            if workers > 1:
-                return run_on_mpi(scenario, report, workers=workers, optimistic=optimistic)
+        with suppress(NoWorkersError), Crew(workers, __name__) as crew:
+            return run_on_mpi(scenario, report, crew, optimistic)
     return run_here(scenario, report)
 
 
-class _WorkersWouldPay(Exception):
-    """Ends a trial on one worker. Its argument is how many to use."""
-
-
-def _run_as_trial(scenario: Scenario, report: Report, most: int) -> Result:
-    def judge(sim: Simulation) -> None:
-        nonlocal most
-        if most > 1 and sim.handled >= TRIAL_EVENTS:
-            filled = sim.handled // (sim.horizons * ROUND_EVENTS_PER_WORKER)
-            most = min(most, filled, idle_cores())
-            if most > 1:
-                raise _WorkersWouldPay(most)
-
+def _run_as_trial(scenario: Scenario, report: Report, cores: int, optimistic: bool) -> Result:
     compile_kernels()
     plan = make_plan(scenario, 1, optimistic=False)
-    return assemble(plan, _work(plan, range(1), VirtualPost(), report, judge))
+    sim = build_worker(plan, 0)
+    load_event_loop()
+    return assemble(plan, _work(plan, [sim], report, Trial(plan, sim, cores, optimistic)))
 
 
 def _mpi_task(plan: Plan, world: Any, report: Report) -> Share:
     load_plugins(plan.scenario.plugins)
-    mine = range(world.rank, world.rank + 1)
-    return _work(plan, mine, MpiPost(world), report if world.rank == 0 else None)[0]
+    sim = build_worker(plan, world.rank)
+    sim.post.connect(world)
+    return _work(plan, [sim], report if world.rank == 0 else None)[0]
 
 
 def _work(
     plan: Plan,
-    workers: range,
-    post: Post,
+    sims: list[Simulation],
     report: Report | None,
-    watch: Callable[[Simulation], None] = lambda sim: None,
+    watch: Callable[[], None] = lambda: None,
+    delay_seed: int | None = None,
 ) -> list[Share]:
-    sims = [build_worker(plan, worker) for worker in workers]
     reporter = Reporter(plan, sims[0], report)
 
     def on_pause() -> None:
         reporter()
-        watch(sims[0])
+        watch()
 
     load_event_loop()
     began = time.perf_counter()
-    rounds = run_rounds(sims, post, plan.optimistic, on_pause)
+    run_to_end(sims, on_pause, delay_seed)
     wall_s = time.perf_counter() - began
     for sim in sims:
         sim.release_events()
-    return [read_share(plan, sim, rounds, wall_s) for sim in sims]
+    return [read_share(plan, sim, wall_s) for sim in sims]

@@ -49,7 +49,7 @@ def exact_sum(values: NDArray[np.int64]) -> Any:
     return high.astype(object) * (1 << 31) + low.astype(object)
 
 
-def read_share(plan: Plan, sim: Simulation, rounds: int, wall_s: float) -> Share:
+def read_share(plan: Plan, sim: Simulation, wall_s: float) -> Share:
     ranks = own_ranks(sim)
     accounts = sim.accounts["value"].reshape(-1, CAUSE_COUNT)
     first_accounts = ranks * (sim.phases - 1) + sim.layouts["first_lane"][ranks]
@@ -74,7 +74,7 @@ def read_share(plan: Plan, sim: Simulation, rounds: int, wall_s: float) -> Share
         handled=sim.handled,
         rolled_back=sim.rolled_back,
         remote_events=sim.remote_events,
-        rounds=rounds,
+        rounds=sim.rounds,
         wall_s=wall_s,
         process=(socket.gethostname(), os.getpid()),
     )

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pdes.engine.loop import run_events
 from pdes.engine.pool import pool_has_room
 from pdes.engine.primitives import copy_record, prefetch
+from pdes.engine.rounds import run_rounds
 from pdes.jit import entry, inline
 from pdes.mpi.interpreter import run_lanes
 from pdes.mpi.matching import is_whole, prefetch_match
@@ -113,7 +113,7 @@ def _has_room(sim: Ranks, lp: int, event: int) -> bool:
 
 @entry
 def advance(sim: Ranks) -> int:
-    return run_events(sim)
+    return run_rounds(sim)
 
 
 class Simulation(Ranks):

@@ -107,8 +107,13 @@ def _needs(state: Surveyor, rank: int) -> tuple[int, int, int, int]:
             peer = state.values[row.peer + sharer] if row.columns & PEER_COLUMN else row.peer
             tag = state.values[row.tag + sharer] if row.columns & TAG_COLUMN else row.tag
             state.features |= ANY_SOURCE * (peer == ANY) | ANY_TAG * (tag == ANY)
-    # Each lane has a request of its own, and one more counts the running lanes.
-    return lanes, lanes + 1 + requests, processors, place
+    return lanes, _own_requests(lanes) + requests, processors, place
+
+
+@inline
+def _own_requests(lanes: int) -> int:
+    """Each lane has one. If there are several lanes, one more counts those that are running."""
+    return lanes + (lanes > 1)
 
 
 def set_up_ranks(sim: Ranks, program: Program, found: Survey, timeline: bool) -> None:
@@ -150,7 +155,7 @@ def start_ranks(sim: Ranks) -> None:
             lane = sim.lanes[layout.first_lane + number]
             lane.rank, lane.in_step = rank, count > 1
             lane.own_request = layout.first_request + number
-            lane.first_request = layout.first_request + count + 1
+            lane.first_request = layout.first_request + _own_requests(count)
             lane.account = first_account(sim, rank) + (sim.phases - 1 + number if number else 0)
             lane.send_to = lane.waits_for = lane.processor = NONE
         first = sim.lanes[layout.first_lane]

@@ -11,7 +11,7 @@ from pdes.network.node import Nodes
 from pdes.workload.program import ROW
 
 NONE = -1
-ROOTS = 64  # trees in each rank's index
+ROOTS = 32  # trees in each rank's index
 
 HOME = record(node="i4", seat="i4")
 # What a rank's program needs, and where that starts in the tables of all ranks.

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from pdes.engine.workers import join_workers, launched, start_workers
+from pdes.engine.crew import Crew
+from pdes.engine.workers import Peers, launched
 from pdes.host import usable_cores
 from pdes.study.calibrate.benchmarks import Curve
 
@@ -23,7 +25,8 @@ MOST_REPEATS = 2000
 def measure_here(passes: int = 9) -> tuple[list[Curve], dict[str, Any]]:
     """The curves, and what else is known of the machine as dotted keys."""
     task = partial(_measure, passes)
-    outcomes = join_workers(task, print) if launched()[0] > 1 else start_workers(task, 2, print)
+    with nullcontext(Peers()) if launched()[0] > 1 else Crew(2, __name__) as team:
+        outcomes = team.run(task, print)
     (host, library, seconds), (other_host, *_) = outcomes[0], outcomes[-1]
     path = "node" if host == other_host else "network"
     curves = [
