@@ -271,6 +271,14 @@ def test_summary(keys, switches, cables, diameter, bisection, is_estimate, netwo
     assert list(summary.values())[1:] == [switches, cables, diameter, bisection * 1e9, is_estimate]
 
 
+def test_a_graph_of_many_switches_has_the_shortest_distances(network):
+    chords = np.random.default_rng(0).permutation(150).reshape(-1, 2)
+    pairs = np.vstack([np.c_[np.arange(149), np.arange(1, 150)], chords])
+    topology = build_topology(network(edges(pairs.tolist()), topology="graph"))
+    matrix = coo_array((np.ones(len(pairs)), pairs.T.astype(np.int32)), (150, 150))
+    assert (topology.distances == shortest_path(matrix, directed=False, unweighted=True)).all()
+
+
 def test_a_job_gets_the_smallest_partition_that_holds_it(network):
     partitions = [{"shape": [8, 8, 8]}, {"shape": [4, 8], "wrap": False}]
     keys = network(topology="torus", shape=[16, 8, 8], partitions=partitions)

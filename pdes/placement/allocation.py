@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.machine.messages import nearest
 from pdes.machine.schema import plain_name
+from pdes.network.topologies.graph import Graph
 from pdes.placement.hosts import (
     HOST_TITLES,
     NODE_TITLES,
@@ -162,8 +163,10 @@ def find_node(name: str, topology: Topology) -> int | None:
     """The node that has this number, or this name in the machine model."""
     if is_number(name):
         return int(name)
+    # A graph's error suggests a name, which is too slow to do for each host of a list.
+    find = topology.look_up_vertex if isinstance(topology, Graph) else topology.find_vertex
     try:
-        vertex = topology.find_vertex(name)
+        vertex = find(name)
     except InputError:
         return None
     return vertex if vertex is not None and 0 <= vertex < topology.nodes else None

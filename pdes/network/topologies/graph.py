@@ -79,12 +79,16 @@ class Graph(Topology):
     def _vertex_named(self) -> dict[str, int]:
         return {name.lower(): vertex for vertex, name in enumerate(self.names)}
 
-    def find_vertex(self, name: str) -> int:
+    def look_up_vertex(self, name: str) -> int | None:
         text = str(name).strip().lower()
-        for spelling in (text, f"node {text}"):
-            if spelling in self._vertex_named:
-                return self._vertex_named[spelling]
-        raise InputError(f"the network has no {name!r}.{nearest(text, self.names[:10_000])}")
+        return self._vertex_named.get(text, self._vertex_named.get(f"node {text}"))
+
+    def find_vertex(self, name: str) -> int:
+        vertex = self.look_up_vertex(name)
+        if vertex is None:
+            hint = nearest(str(name).strip(), self.names[:10_000])
+            raise InputError(f"the network has no {name!r}.{hint}")
+        return vertex
 
 
 @topology("graph")
