@@ -129,7 +129,7 @@ def growth(_: argparse.Namespace) -> None:
     print(table_head("Ranks", "qtms, s", "Exponent since the row above"))
     api.prepare("bluegene-l", "ljs", ranks=32, mapping="qtms")  # load the kernels
     last_s = None
-    for ranks in (512, 1024, 2048, 4096, 8192, 16384):
+    for ranks in (2048, 4096, 8192, 16384, 32768, 65536):
         blocked = api.prepare("bluegene-l", "ljs", ranks=ranks, allocation="random")
         time_s = clocked(place, blocked, "random", "qtms", runtime_s)[1]
         print(
