@@ -71,15 +71,11 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _refuse_to_overwrite_input(arguments: argparse.Namespace) -> None:
     output = arguments.output
+    if not output or not output.exists():
+        return
     for name in ("machine", "workload", "allocation", "hosts", "distances"):
         given = getattr(arguments, name)
-        if (
-            output
-            and given
-            and os.path.isfile(given)
-            and output.exists()
-            and output.samefile(given)
-        ):
+        if given and os.path.isfile(given) and output.samefile(given):
             raise InputError(f"{output} is the {name} file; write the mapping to another")
 
 

@@ -85,7 +85,8 @@ def _check_keys(jobs: Sequence[Mapping[str, Any]]) -> None:
     for number, job in enumerate(jobs, 1):
         if not isinstance(job, Mapping) or "workload" not in job:
             raise InputError(f"job {number} must be a dictionary with a workload")
-        for key in job.keys() - set(KEYS):
+        if unknown := job.keys() - set(KEYS):
+            key = min(unknown, key=str)
             raise InputError(f"job {number} has the unknown key {key}.{nearest(str(key), KEYS)}")
 
 

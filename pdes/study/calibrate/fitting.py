@@ -73,18 +73,25 @@ def _fit_messages(draft: Draft, curves: list[Curve]) -> None:
             knobs.append(Knob(entry, ("latency",), max(rest_s, 0.0), scale_s))
         # Processors copy an eager message. Large ones flow at the pace of some engine.
         is_copied = index < min(eager, len(segments) - 1) and lead.buffer == "host"
-        rate_scale = segment.time_s(segment.last_bytes) / max(segment.last_bytes, 1)
-        name = "copy_bandwidth" if is_copied and not lead.is_stream else "bandwidth"
-        inherited = _costs(draft.machine(), lead, segment.last_bytes)
-        for rate, share in (("copy_bandwidth", 1 / 3), ("bandwidth", 1)):
-            if rate == name or inherited[rate]:
-                start = segment.s_per_byte * share * (rate == name)
-                knobs.append(Knob(entry, (rate,), start, rate_scale))
+        rate = "copy_bandwidth" if is_copied and not lead.is_stream else "bandwidth"
+        knobs += _rate_knobs(
+            entry, segment, rate, _costs(draft.machine(), lead, segment.last_bytes)
+        )
     crowds = [curve for curve in curves if curve.is_stream and curve.ranks > 2]
     if crowds and lead.path == "network":
         gap_s = min(2 * curve.seconds.min() / curve.ranks for curve in crowds)
         knobs.append(Knob(draft.keys, ("network.nic.message_gap",), gap_s, gap_s))
     fit(draft, knobs, curves)
+
+
+def _rate_knobs(entry: Entry, segment: Segment, rate: str, inherited: dict[str, Any]) -> list[Knob]:
+    """One rate explains the slope. The other starts without limit, if the machine has set it."""
+    scale = segment.time_s(segment.last_bytes) / max(segment.last_bytes, 1)
+    return [
+        Knob(entry, (name,), segment.s_per_byte * share if name == rate else 0.0, scale)
+        for name, share in (("copy_bandwidth", 1 / 3), ("bandwidth", 1))
+        if name == rate or inherited[name]
+    ]
 
 
 def _size_range(segments: list[Segment], index: int) -> dict[str, Any]:

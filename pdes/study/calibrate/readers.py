@@ -37,7 +37,7 @@ NCCL_PROGRAM = re.compile(
 BLOCK_COLLECTIVES = ("allgather", "alltoall", "gather", "scatter", "reduce_scatter")
 
 SIZE_COLUMN = re.compile(r"#?_?((message|msg|vector)_)?(size|bytes)(_b|_bytes)?")
-TIME_COLUMN = re.compile(r"(?:(.+)_(s|ms|us|ns|usec)|time|latency|(seconds))")
+TIME_COLUMN = re.compile(r"(?:(.+)_(s|ms|us|ns|usec)|time|latency|seconds)")
 USUAL_TIMES = ("median", "mean", "avg", "time", "latency", "runtime")
 SETTING_COLUMNS = {"op": "pattern", "gpus": "ranks", "processes": "ranks"}
 SETTING_COLUMNS |= {name: name for name in ("path", "buffer", "ranks", "nodes", "pairs")}
@@ -206,7 +206,7 @@ def _csv_tables(path: Path, column: str | None) -> list[Table]:
     names = {plain_title(name): name for name in sheet.columns}
     size = next(names[name] for name in names if SIZE_COLUMN.fullmatch(name))
     time = _time_column(sheet, list(names), column)
-    unit = (TIME_COLUMN.fullmatch(time) or [""] * 4)[2] or ("s" if time == "seconds" else "")
+    unit = _unit_of(time)
     settings = {SETTING_COLUMNS[name]: names[name] for name in names if name in SETTING_COLUMNS}
     for name in set(sheet.columns) - {size, names[time], *settings.values()}:
         _refuse_mixture(sheet, name, [size, *settings.values()])
@@ -218,17 +218,28 @@ def _csv_tables(path: Path, column: str | None) -> list[Table]:
             table = tables.setdefault(tuple(cells.values()), Table(str(path), setting))
             table.is_total = "vector" in size or "gpus" in names
             if cell := row.get(names[time], ""):
-                size_text = row.get(size, "")
-                if (count := sheet.number(size_text, "bytes")) is not None and size_text:
-                    size_text = str(count)
                 number = sheet.number(cell, time)
                 seconds = parse_seconds(cell if number is None else f"{number} {unit}".strip())
-                _add_row(table, size_text, seconds)
+                _add_row(table, _size_text(sheet, row.get(size, "")), seconds)
         except InputError as error:
             hint = "" if unit or "unit" not in str(error) else f", or call the column {time}_us"
             problem = str(error).removeprefix(f"{path}: ")
             raise InputError(f"{path}, line {line}: {problem}{hint}") from None
     return list(tables.values())
+
+
+def _unit_of(column: str) -> str:
+    """Empty if the name of a column of times has none, and so each cell needs its own."""
+    if column == "seconds":
+        return "s"
+    match = TIME_COLUMN.fullmatch(column)
+    return match[2] if match and match[2] else ""
+
+
+def _size_text(sheet: Sheet, cell: str) -> str:
+    """A count without its separators, or else the cell as it is, such as `4 KiB`."""
+    count = sheet.number(cell, "bytes") if cell else None
+    return cell if count is None else str(count)
 
 
 def _refuse_mixture(sheet: Sheet, name: str, keys: list[str]) -> None:
