@@ -137,18 +137,16 @@ def write_otf2(steps: int, folder: Path) -> Path:
                 now += compute_ns(step)
                 at = handle, None, now
                 for tag, peer in enumerate(neighbours(rank)):
-                    enter(*at, 0), post(*at, 4 * step + tag), leave(*at, 0)
-                    (
-                        enter(*at, 1),
-                        send(*at, peer, 0, tag, size(step), 4 * step + 2 + tag),
-                        leave(*at, 1),
-                    )
+                    enter(*at, 0)
+                    post(*at, 4 * step + tag)
+                    leave(*at, 0)
+                    enter(*at, 1)
+                    send(*at, peer, 0, tag, size(step), 4 * step + 2 + tag)
+                    leave(*at, 1)
                 enter(*at, 2)
                 for tag, peer in enumerate(neighbours(rank)[::-1]):
-                    (
-                        received(*at, peer, 0, tag, size(step), 4 * step + tag),
-                        sent(*at, 4 * step + 2 + tag),
-                    )
+                    received(*at, peer, 0, tag, size(step), 4 * step + tag)
+                    sent(*at, 4 * step + 2 + tag)
                 leave(*at, 2)
             writer.enter(now, regions[2])
             writer.leave(now, regions[2])

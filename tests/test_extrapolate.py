@@ -12,7 +12,7 @@ from pdes.workload.check import check_program
 from pdes.workload.extrapolate import extrapolate, extrapolate_traces
 from pdes.workload.extrapolate.events import write_out
 from pdes.workload.load import load_workload
-from pdes.workload.traces import Origin, read_trace, write_native
+from pdes.workload.traces import Origin, read_trace, summarise, write_native
 from pdes.workload.traffic import traffic_matrix
 
 
@@ -290,3 +290,27 @@ def test_the_command_keeps_the_host_and_its_input(built, cli, tmp_path):
     program = read_trace(large)
     assert program.ranks == 128 and read_trace(small).ranks == 27
     assert "a laptop" in program.notices[0]
+
+
+def test_an_extrapolated_trace_is_summarised_as_it_replays(machine, built, tmp_path):
+    program = extrapolate([built(halo, 27, periodic=False)], 125, "weak")
+    write_native(program, tmp_path / "large.pdes")
+    summary, result = summarise(tmp_path / "large.pdes"), pdes.simulate(machine, program, workers=1)
+    assert (summary["p2p_messages"], summary["p2p_bytes"]) == (
+        result.p2p_messages,
+        result.p2p_bytes,
+    )
+    assert summary["collectives"] == {"allreduce": 3 * 125}
+
+
+def test_rows_that_share_a_column_of_compute_share_its_scaled_copy(built, tmp_path):
+    def uneven(job):
+        for _ in range(20):
+            job.compute((job.rank + 1) * 1e-6)
+            job.barrier()
+
+    write_native(built(uneven, 8), tmp_path / "uneven.pdes")
+    program = read_trace(tmp_path / "uneven.pdes", {"compute_scale": 2})
+    assert len(program.values) == 2 * 8
+    for row in np.flatnonzero(program.rows["op"] == ops.COMPUTE):
+        assert program.operand(row, "size", np.array([0, 7])).tolist() == [2_000_000, 16_000_000]

@@ -171,6 +171,16 @@ def test_a_handle_means_its_ranks_latest_definition(seed):
         assert one == np.flatnonzero(own & (handles[definitions] == handles[use])).max(initial=-1)
 
 
+def test_rows_are_the_same_when_records_are_released_in_batches(tmp_path, monkeypatch):
+    steps = (f"{rank} compute {step + 1}" for rank in range(5) for step in range(300 * rank + 1))
+    path = write_text(tmp_path, "; ".join(steps))
+    whole = read_trace(path)
+    monkeypatch.setattr("pdes.workload.traces.rows.BATCH", 200)
+    program = read_trace(path)
+    assert program.rows.tolist() == whole.rows.tolist()
+    assert program.first_row.tolist() == whole.first_row.tolist()
+
+
 def test_goal_comments_do_not_open_inside_each_other(tmp_path):
     body = "num_ranks 1; rank 0 { # see logs/*.txt; calc 1 // or /*; /* #; calc 9 */ calc 2; }"
     assert rows_of(write_text(tmp_path, body), ops.COMPUTE, "size") == [(1000,), (2000,)]

@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Generator
-from dataclasses import dataclass
 from itertools import compress
 from math import prod
 from typing import NamedTuple
@@ -33,8 +32,7 @@ from pdes.workload.traces.names import kind_of_call
 NO_COLOUR = -1
 
 
-@dataclass(frozen=True)
-class Communicators:
+class Communicators(NamedTuple):
     """Communicator c is `members[start[c]:start[c + 1]]`."""
 
     start: NDArray[np.int64]

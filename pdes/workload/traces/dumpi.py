@@ -30,7 +30,7 @@ from pdes.workload.traces.trace import Trace, describe_hosts
 
 NULL_REQUEST, WORLD_HANDLE, SELF_HANDLE = 1, 2, 3
 GROUP_BYTES = 1 << 21  # files are decoded together up to this size, since there may be thousands
-KINDS = np.array([kind_of_call(name) for name in NAMES], np.uint8)
+KINDS = np.array([kind_of_call(name) for name in NAMES])
 
 
 def read_ranks(files: list[str], decode: Callable[[list[str]], Decoded], format: str) -> Trace:
@@ -76,8 +76,8 @@ class Reader:
 
     def translate(self, calls: Decoded) -> Index:
         """Add the records, and say where each call's first is among them."""
-        labels = calls.label.astype(np.int16)
-        order, starts = np.argsort(labels, kind="stable"), starts_of(np.bincount(labels))
+        order = np.argsort(calls.label.astype(np.int16), kind="stable")  # a radix sort, at 16 bits
+        starts = starts_of(np.bincount(calls.label))
         present = np.flatnonzero(np.diff(starts))
         batches: dict[str, Index] = {
             NAMES[at].removeprefix("MPI_"): order[starts[at] : starts[at + 1]] for at in present
@@ -94,7 +94,7 @@ class Reader:
             for handler in _handlers_of(name)
             for part in handler(self, name, index)
         ]
-        common: dict[str, Any] = {"kind": KINDS[labels], "name": labels, "place": calls.place}
+        common = {"kind": KINDS.take(calls.label), "name": calls.label, "place": calls.place}
         common |= {"enter_ns": calls.enter_ns, "exit_ns": calls.exit_ns}
         return assemble(common, parts, self.records)[1]
 
@@ -175,7 +175,7 @@ class Reader:
                 owner, number, chosen = self.choices(name, index)
                 calls.refuse(index[owner[chosen >= lengths[owner]]], "its index is past its list")
                 request = request[starts_of(lengths)[owner] + chosen]
-            index = index[owner]
+            index = index.take(owner)
         several = name.endswith(("all", "some"))
         known, source, tag = calls.status(index, "statuses" if several else "status", number)
         fields = {

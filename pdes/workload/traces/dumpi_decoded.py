@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.workload.traces.calls import Index, Integers, Source, rank_of, spread
+from pdes.workload.traces.calls import Index, Integers, Source, rank_of, starts_of
 from pdes.workload.traces.formats import several_traces
 
 LABELS = 294
@@ -69,8 +69,8 @@ class Decoded(ABC):
         self.refuse(
             index[wrong | (positions + lengths >= len(self.values))], f"{name} is cut short"
         )
-        owner, offset = spread(lengths)
-        return lengths, self.at(index[owner], positions[owner] + 1 + offset, name)
+        shift = np.repeat(positions + 1 - starts_of(lengths)[:-1], lengths)
+        return lengths, self.at(np.repeat(index, lengths), shift + np.arange(len(shift)), name)
 
     def rank_of(self, index: Index) -> Integers:
         return rank_of(self.rank_start, index)

@@ -48,12 +48,7 @@ class Parser(NamedTuple):
 
 
 def read(files: list[str]) -> Trace:
-    text = read_bytes(files[0])
-    if b"/*" in text:
-        text = COMMENT.sub(lambda comment: re.sub(rb"[^\r\n]+", b" ", comment[0]), text)
-    text = text.replace(b"//", b"#")
-    graph = parse(tokenise(files, [text], symbols=b"{}:"))
-    del text
+    graph = parse(tokenise(files, map(read_schedule, files), symbols=b"{}:"))
     nodes, ranks, source = graph.nodes, len(graph.blocks), Source(files, "line")
     if not len(nodes):
         raise InputError(f"{files[0]}: the schedule holds no compute and no communication")
@@ -72,6 +67,14 @@ def read(files: list[str]) -> Trace:
     names = {"calc": COMPUTE, "send": SEND, "recv": RECEIVE}
     calls = {name: int(counts[op]) for name, op in names.items() if counts[op]}
     return Trace(program, Origin("goal", calls=calls))
+
+
+def read_schedule(path: str) -> bytes:
+    """The text, with no comments but those that start with #."""
+    text = read_bytes(path)
+    if b"/*" in text:
+        text = COMMENT.sub(lambda comment: re.sub(rb"[^\r\n]+", b" ", comment[0]), text)
+    return text.replace(b"//", b"#")
 
 
 def parse(lines: Lines) -> Graph:

@@ -19,7 +19,7 @@ from pdes.workload.traces.calls import (
 from pdes.workload.traces.collectives import resolve_collectives
 from pdes.workload.traces.communicators import resolve_communicators
 from pdes.workload.traces.requests import expand_persistent, match_requests, settle_sources
-from pdes.workload.traces.rows import FAULTS, Output, allocate, emit
+from pdes.workload.traces.rows import Output, allocate, write_rows
 from pdes.workload.traces.trace import Locator, Origin, Skipped, Trace
 
 
@@ -42,14 +42,8 @@ def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) ->
     lists = resolve_collectives(calls, collectives, comms)
 
     output = allocate(calls, int(np.sum(records["request"][collectives] != NO_REQUEST)))
-    fault = emit(
-        records, calls.rank_start, waiter, comms.start, comms.members, output, not calls.timed
-    )
-    count, index = (int(output.counters[name][0]) for name in ("rows", "index"))
-    if fault:
-        fields = {name: records[name][index] for name in ("peer", "tag", "size")}
-        width = np.diff(comms.start)[max(records["comm"][index], 0)]
-        raise calls.error(index, FAULTS[fault].format(width=width, **fields))
+    write_rows(calls, waiter, comms, output)
+    count = int(output.counters["rows"][0])
     if count == calls.ranks:
         raise InputError(f"{first_file}: the trace holds no compute and no communication")
 

@@ -1,5 +1,8 @@
 """The last step of `lowering`: writes each rank's rows, and numbers its requests and lanes."""
 
+import ctypes
+import mmap
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +29,14 @@ from pdes.workload.traces.calls import (
     Calls,
 )
 from pdes.workload.traces.collectives import NO_LIST
+from pdes.workload.traces.communicators import Communicators
 from pdes.workload.traces.requests import NEVER
 from pdes.workload.traces.trace import KEPT_TIME
 
 ROW_FLAGS = ops.GPU | ops.SYNCHRONOUS | ops.BUFFERED
 ALLTOALLV = int(ops.Collective.ALLTOALLV)
 NONE = -1
+BATCH = 1 << 19  # records
 PAIR_REQUEST = 0  # for a blocking send and receive that run together
 
 FINE, BAD_TIME, BAD_PEER, BAD_TAG, BAD_SIZE = range(5)
@@ -92,20 +97,44 @@ def allocate(calls: Calls, forks: int) -> Output:
     )
 
 
+def write_rows(
+    calls: Calls, waiter: NDArray[np.int32], comms: Communicators, output: Output
+) -> None:
+    """Each batch of ranks gives up its records' memory, which the next one's rows then take."""
+    records, starts = calls.records, calls.rank_start
+    cuts = np.unique(np.searchsorted(starts, np.arange(BATCH, len(records), BATCH))).tolist()
+    for first, last in pairwise([0, *cuts, calls.ranks]):
+        ranks = starts[first : last + 1], output.first_row[first:last]
+        if fault := _emit(records, *ranks, waiter, comms, output, not calls.timed):
+            index = int(output.counters["index"][0])
+            fields = {name: records[name][index] for name in ("peer", "tag", "size")}
+            width = np.diff(comms.start)[max(records["comm"][index], 0)]
+            raise calls.error(index, FAULTS[fault].format(width=width, **fields))
+        release(records[starts[first] : starts[last]])
+
+
+def release(array: NDArray[np.void]) -> None:
+    """Hand the whole pages inside an array back to the system. Their contents are lost."""
+    skipped = -array.ctypes.data % mmap.PAGESIZE
+    if (pages := (array.nbytes - skipped) // mmap.PAGESIZE) > 0:
+        start, size = array.ctypes.data + skipped, pages * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
 @entry
-def emit(
+def _emit(
     records: NDArray[np.void],
     rank_start: NDArray[np.int64],
+    first_row: NDArray[np.int64],
     waiter: NDArray[np.int32],
-    comm_start: NDArray[np.int64],
-    comm_members: NDArray[np.int32],
+    comms: Communicators,
     output: Output,
     waits_at_end: bool,
 ) -> int:
     state = output.counters[0]
     for rank in range(len(rank_start) - 1):
         begin, end = rank_start[rank], rank_start[rank + 1]
-        output.first_row[rank] = state["rows"]
+        first_row[rank] = state["rows"]
         state["requests"], state["free_requests"] = PAIR_REQUEST + 1, 0
         state["lanes"], state["free_lane"] = 0, NONE
         output.request_of[NEVER] = output.lane_of[NEVER] = NONE
@@ -130,10 +159,10 @@ def emit(
                 row = _add_row(output, ops.COMPUTE if kind == COMPUTE else ops.WORK)
                 row["size"] = record["size"]
             elif SEND <= kind <= RECEIVE:
-                fault = _check_message(record, comm_start)
+                fault = _check_message(record, comms.start)
                 if fault:
                     return fault
-                row = _add_message(output, record, comm_start, comm_members)
+                row = _add_message(output, record, comms)
                 if record["request"] != NO_REQUEST:
                     row["request"] = _request_for(output, waiter[index])
                 elif index + 1 < end and _joins(records[index + 1]):
@@ -211,12 +240,11 @@ def _check_message(record: np.void, comm_start: NDArray[np.int64]) -> int:
 
 
 @inline
-def _add_message(
-    output: Output, record: np.void, comm_start: NDArray[np.int64], members: NDArray[np.int32]
-) -> np.void:
+def _add_message(output: Output, record: np.void, comms: Communicators) -> np.void:
     row = _add_row(output, ops.SEND if record["kind"] == SEND else ops.RECEIVE)
     comm, peer = record["comm"], record["peer"]
-    row["comm"], row["peer"] = comm, members[comm_start[comm] + peer] if peer >= 0 else peer
+    row["comm"] = comm
+    row["peer"] = comms.members[comms.start[comm] + peer] if peer >= 0 else peer
     if peer != NOBODY:
         row["flags"], row["tag"] = record["flags"] & ROW_FLAGS, record["tag"]
         row["size"] = record["size"] if record["kind"] == SEND else 0

@@ -54,10 +54,8 @@ class Batch(NamedTuple):
 
 
 def read(files: list[str]) -> Trace:
-    lines = tokenise(files, [read_bytes(file) for file in files])
-    if not len(lines):
-        raise InputError(f"{files[0]}: the trace holds no compute and no communication")
-    return lower(Reader(lines).calls(), "simgrid")
+    # The tokens are gone by the time the calls are lowered.
+    return lower(Reader(tokenise(files, map(read_bytes, files))).calls(), "simgrid")
 
 
 def read_list(files: list[str]) -> Trace:
@@ -80,6 +78,8 @@ class Reader:
     """Each of ACTIONS turns a batch into the fields of one record a line, or of two."""
 
     def __init__(self, lines: Lines) -> None:
+        if not len(lines):
+            raise InputError(f"{lines.files[0]}: the trace holds no compute and no communication")
         rank = lines.integers(0, "the rank", 0, MAX_RANKS - 1)
         if (rank[1:] < rank[:-1]).any():
             order = np.argsort(rank, kind="stable")

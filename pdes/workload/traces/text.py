@@ -55,8 +55,8 @@ KEYS = {key: code for code, key in enumerate(("to", "from", "tag", "comm", "requ
 
 
 def read(files: list[str]) -> Trace:
-    # The tokens are gone by the time the calls are lowered, which needs as much memory again.
-    return lower(Reader(tokenise(files, [read_bytes(files[0])], blanks=b"=:")).calls(), "text")
+    # The tokens are gone by the time the calls are lowered.
+    return lower(Reader(tokenise(files, map(read_bytes, files), blanks=b"=:")).calls(), "text")
 
 
 def batches(lines: Lines) -> Iterator[tuple[slice, Lines]]:

@@ -5,7 +5,7 @@ Readers then work on whole columns: the third token of every `send` line, say.
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -163,7 +163,7 @@ class Scan(NamedTuple):
 
 def tokenise(
     files: Sequence[str],
-    texts: Sequence[bytes],
+    texts: Iterable[bytes],
     *,
     blanks: bytes = b"",
     symbols: bytes = b"",
@@ -177,11 +177,7 @@ def tokenise(
     plain = {DIGIT: b"0123456789", POINT: b".", SIGN: b"+-", NEWLINE: b"\r\n", COMMENT: comment}
     for kind, members in {**plain, BLANK: b" \t\v\f" + blanks, SYMBOL: symbols}.items():
         classes[list(members)] = kind
-    joined = b"\n".join([*texts, b"\n"])
-    if not joined.isascii():
-        joined = joined.replace(NO_BREAK_SPACE, b"  ")
-    text = np.frombuffer(joined, np.uint8)
-    file_start = starts_of([len(part) + 1 for part in texts])
+    text, file_start = _join(list(texts))
     # Room for the worst case: pages that stay untouched cost no memory.
     most_lines = len(text) // 2 + 1
     lines, slots = TABLE_FULL, 1 << 8
@@ -203,6 +199,14 @@ def tokenise(
     start = scan.start[: lines + 1]
     columns = start[:-1], np.diff(start), scan.file[:lines], scan.number[:lines]
     return Lines(files, scan.tokens[: start[-1] + 1], words, *columns)
+
+
+def _join(texts: list[bytes]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """One text with a line feed after each file and one to spare, and where each file starts."""
+    joined = b"\n".join([*texts, b"\n"])
+    if not joined.isascii():
+        joined = joined.replace(NO_BREAK_SPACE, b"  ")
+    return np.frombuffer(joined, np.uint8), starts_of([len(text) + 1 for text in texts])
 
 
 @entry
