@@ -3,13 +3,14 @@
 from typing import Any
 
 from pdes.engine.pool import pool_has_room
-from pdes.engine.primitives import copy_record, prefetch
+from pdes.engine.primitives import copy_record
 from pdes.engine.rounds import run_rounds
 from pdes.jit import entry, inline
+from pdes.model.prefetching import anticipate, anticipate_again
 from pdes.mpi.interpreter import run_lanes
-from pdes.mpi.matching import is_whole, prefetch_match
+from pdes.mpi.matching import is_whole
 from pdes.mpi.messages import admit, count_hops, deliver, launch
-from pdes.mpi.ranks import ROOTS, Ranks, make_runnable
+from pdes.mpi.ranks import Ranks, make_runnable
 from pdes.mpi.requests import complete_departures
 from pdes.network.clocks import LONGEST_RUN_PS
 from pdes.network.fabric import (
@@ -81,32 +82,6 @@ def _take_unit(sim: Ranks, packet: Any) -> None:
 
 
 @inline
-def _anticipate(sim: Ranks, lp: int, event: Any) -> None:
-    if event.event == CREDIT_RETURNS or event.event == PORT_WAKES:
-        prefetch(sim.ports[event.port])
-        prefetch(sim.channels[event.port * sim.channel_count])
-    elif event.event == RESUMES or event.target == lp:
-        prefetch(sim.ranks[event.receiver])
-        for pair in range(0, ROOTS // 2, 8):
-            prefetch(sim.roots[event.receiver * ROOTS // 2 + pair])
-        prefetch(sim.layouts[event.receiver])
-        prefetch(sim.items.holders[lp])
-
-
-@inline
-def _anticipate_again(sim: Ranks, lp: int, event: Any) -> None:
-    if event.event == CREDIT_RETURNS or event.event == PORT_WAKES:
-        channel = sim.channels[event.port * sim.channel_count]
-        prefetch(sim.waiting_packets.cells[max(channel.source_tail, channel.transit_tail)])
-    elif event.event == RESUMES or event.target == lp:
-        layout = sim.layouts[event.receiver]
-        prefetch(sim.lanes[layout.first_lane])
-        prefetch(sim.requests[layout.first_request])
-        if event.event != RESUMES:
-            prefetch_match(sim, event)
-
-
-@inline
 def _has_room(sim: Ranks, lp: int, event: int) -> bool:
     return pool_has_room(sim.items) and pool_has_room(sim.waiting_packets)
 
@@ -118,7 +93,7 @@ def advance(sim: Ranks) -> int:
 
 class Simulation(Ranks):
     handle, has_room, advance = _handle, _has_room, advance
-    anticipate, anticipate_again = _anticipate, _anticipate_again
+    anticipate, anticipate_again = anticipate, anticipate_again
 
     def make_room(self) -> None:
         super().make_room()

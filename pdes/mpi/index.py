@@ -12,6 +12,7 @@ from typing import Any
 
 from pdes.engine.core import edit
 from pdes.engine.pool import free_cell, take_cell
+from pdes.engine.primitives import prefetch
 from pdes.engine.random import mix
 from pdes.jit import inline, kernel
 from pdes.mpi.ranks import ROOTS, Ranks
@@ -50,12 +51,12 @@ def _set_side(parent: Any, link: int, cell: int) -> None:
 
 
 @inline
-def root_link(rank: int, who: int, bits: int) -> int:
+def _root_link(rank: int, who: int, bits: int) -> int:
     return -1 - (rank * ROOTS + (bits & (ROOTS // 2 - 1)) + (ROOTS // 2 if who & LASTING else 0))
 
 
 @inline
-def spare_link(sim: Ranks, rank: int, bits: int) -> int:
+def _spare_link(sim: Ranks, rank: int, bits: int) -> int:
     first = len(sim.ranks) * ROOTS + rank * sim.spare_roots
     return -1 - (first + ((bits >> 40) & (sim.spare_roots - 1)))
 
@@ -63,15 +64,30 @@ def spare_link(sim: Ranks, rank: int, bits: int) -> int:
 @kernel
 def find(sim: Ranks, rank: int, who: int, what: int) -> int:
     """The link at which a key stands, or would stand."""
-    bits = mix(who, what)
-    link, depth = _descend(sim, root_link(rank, who, bits), who, what, bits)
-    if item_at(sim, link):
-        return link
-    if depth > CROWDED_DEPTH and not sim.ranks[rank].crowded:
-        edit(sim, sim.ranks[rank]).crowded = 1
+    bits, spare = mix(who, what), 0
     if sim.ranks[rank].crowded:
-        link, depth = _descend(sim, spare_link(sim, rank, bits), who, what, bits)
-    return link
+        spare, _ = _descend(sim, _spare_link(sim, rank, bits), who, what, bits)
+        if item_at(sim, spare):
+            return spare
+    link, depth = _descend(sim, _root_link(rank, who, bits), who, what, bits)
+    if item_at(sim, link) or (depth <= CROWDED_DEPTH and not spare):
+        return link
+    if not spare:
+        edit(sim, sim.ranks[rank]).crowded = sim.any_crowded = 1
+    return spare or _spare_link(sim, rank, bits)
+
+
+@inline
+def prefetch_spare_root(sim: Ranks, rank: int, who: int, what: int) -> None:
+    prefetch(sim.roots[~_spare_link(sim, rank, mix(who, what)) >> 1])
+
+
+@inline
+def prefetch_item(sim: Ranks, rank: int, who: int, what: int) -> None:
+    """Fetch the first item that `find` will look at."""
+    bits = mix(who, what)
+    cell = item_at(sim, _spare_link(sim, rank, bits)) if sim.ranks[rank].crowded else 0
+    prefetch(sim.items.cells[cell or item_at(sim, _root_link(rank, who, bits))])
 
 
 @inline

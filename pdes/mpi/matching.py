@@ -9,10 +9,15 @@ from typing import Any
 
 from pdes.engine.core import edit, schedule
 from pdes.engine.pool import free_cell, take_cell
-from pdes.engine.primitives import copy_record, prefetch
-from pdes.engine.random import mix
+from pdes.engine.primitives import copy_record
 from pdes.jit import inline, kernel
-from pdes.mpi.index import LASTING, append, find, item_at, remove_first, root_link, spare_link
+from pdes.mpi.index import (
+    LASTING,
+    append,
+    find,
+    item_at,
+    remove_first,
+)
 from pdes.mpi.ranks import Ranks
 from pdes.network.fabric import UNHOLDS
 from pdes.workload.program import ANY
@@ -57,9 +62,14 @@ def _order_tag(sim: Ranks, tag: int) -> int:
     return ANY if sim.any_tag else tag
 
 
+@inline
+def order_key(sim: Ranks, peer: int, context: int, tag: int) -> tuple[int, int]:
+    return who_key(peer, context, ORDER), what_key(_order_tag(sim, tag), 0)
+
+
 @kernel
 def order_item(sim: Ranks, rank: int, peer: int, context: int, tag: int) -> Any:
-    who, what = who_key(peer, context, ORDER), what_key(_order_tag(sim, tag), 0)
+    who, what = order_key(sim, peer, context, tag)
     link = find(sim, rank, who, what)
     return edit(sim, sim.items.cells[item_at(sim, link) or append(sim, link, who, what, ORDER)])
 
@@ -118,29 +128,16 @@ def _take_out(sim: Ranks, item: Any, packet: Any) -> None:
 
 
 @inline
-def _message_key(packet: Any) -> tuple[int, int]:
+def message_key(packet: Any) -> tuple[int, int]:
     who = who_key(packet.sender, packet.context, POSTED)
     return who, what_key(packet.tag, packet.sequence if packet.context & 1 else 0)
-
-
-@inline
-def prefetch_match(sim: Ranks, packet: Any) -> None:
-    """Fetch the items that a message will most likely need."""
-    who, what = _message_key(packet)
-    bits, rank = mix(who, what), packet.receiver
-    link = spare_link(sim, rank, bits) if sim.ranks[rank].crowded else root_link(rank, who, bits)
-    prefetch(sim.items.cells[item_at(sim, link)])
-    if not packet.context & 1:
-        who = who_key(packet.sender, packet.context, ORDER)
-        link = root_link(rank, who, mix(who, what_key(_order_tag(sim, packet.tag), 0)))
-        prefetch(sim.items.cells[item_at(sim, link)])
 
 
 @inline
 def match_message(sim: Ranks, packet: Any) -> int:
     """Take the receive that a message matches, or else keep the message and return 0."""
     rank, collective = edit(sim, sim.ranks[packet.receiver]), packet.context & 1
-    who, what = _message_key(packet)
+    who, what = message_key(packet)
     link = best = find(sim, packet.receiver, who, what)
     if rank.wildcards and not collective:
         best = _oldest_posted(sim, packet, link)

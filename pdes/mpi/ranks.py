@@ -174,6 +174,7 @@ class Ranks(Nodes):
     processors = table(CLOCK)
     roots = table(record(left="i4", right="i4"))
     spare_roots = integer()
+    any_crowded = integer()  # only a hint for prefetching, so it is never rolled back
     items = part(ItemPool)
 
     # Lanes that can run within the current event.
