@@ -118,3 +118,16 @@ def test_sensitivity_matches_the_closed_form(torus):
     for name, part_s in (("compute", compute_s), ("latency", latency_s), ("bandwidth", wire_s)):
         assert found[name]["runtime_s"] == pytest.approx(total_s - part_s / 2, rel=1e-5)
         assert found[name]["change"] == pytest.approx(-part_s / 2 / total_s, rel=1e-3)
+
+
+def test_half_the_latency_leaves_default_buffers_as_they_are():
+    def build(job):
+        job.alltoall(200_000)
+
+    def latency_run_s(**keys):
+        link = {"bandwidth": "100 GB/s", "latency": "1 us"}
+        machine = {"network": {"topology": "torus", "shape": [4, 4], "link": link, **keys}}
+        scenario = api.prepare(machine, build, ranks=16, fidelity="packet")
+        return sensitivity(scenario, workers=1)["latency"]["runtime_s"]
+
+    assert latency_run_s() == latency_run_s(buffer="200 kB")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -75,9 +76,11 @@ def _write_files(result: Result, arguments: argparse.Namespace) -> None:
 def _write_links(result: Result, path: Path) -> None:
     from pdes.study.table import csv_line
 
-    name = result.details.scenario.topology.vertex_name
+    topology, links = result.details.scenario.topology, result.details.links
     columns = ["source", "target", "bytes", "packets", "busy_s"]
+    # A vertex has many links, and only its name can need quoting.
+    cell = cache(lambda vertex: csv_line([topology.vertex_name(vertex)]).removesuffix("\n"))
     with path.open("w", encoding="utf-8") as file:
         file.write(csv_line(columns))
-        for source, target, *counts in result.details.links[columns].tolist():
-            file.write(csv_line([name(source), name(target), *map(str, counts)]))
+        for source, target, size_bytes, packets, busy_s in links[columns].tolist():
+            file.write(f"{cell(source)},{cell(target)},{size_bytes},{packets},{busy_s}\n")

@@ -79,7 +79,8 @@ def _completed(link: Link | None, general: Link) -> Link:
 def _link_record(network: Network, link: Link, detour: int) -> tuple[float, int, int, int, int]:
     payload = payload_bytes(network)
     round_trip_bytes = round(2 * (link.bandwidth or 0) * link.latency)
-    buffer = network.buffer or max(DEFAULT_BUFFER_PACKETS * payload, round_trip_bytes)
+    default_bytes = round(round_trip_bytes * network._buffer_round_trips)
+    buffer = network.buffer or max(DEFAULT_BUFFER_PACKETS * payload, default_bytes)
     if buffer < payload:
         raise InputError(f"network.buffer ({buffer} B) cannot hold one packet of {payload} B")
     buffer = min(buffer, LARGEST_BUFFER_BYTES)
