@@ -167,14 +167,14 @@ def _topology(machine: Machine, ranks: int, per_node: int, compact: bool) -> Top
     from pdes.mpi.algorithms import choices_for
     from pdes.network.routing import find_routing
     from pdes.network.topology import build_topology
-    from pdes.network.wiring import lay_cables
+    from pdes.network.wiring import classify_links
 
     needed = -(-ranks // per_node)
     memory.refuse_if_too_large(ranks * memory.RANK_BYTES / launched()[0])
     with locating_errors(machine):
         topology = build_topology(machine.network, needed if compact else None)
         find_routing(machine.network, topology)
-        lay_cables(machine.network, topology)
+        classify_links(machine.network, topology)
         for kind in Collective:
             choices_for(kind, machine)
     if needed > topology.nodes:

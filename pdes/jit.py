@@ -29,7 +29,7 @@ CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
 # Reference counting costs more than most handlers do, and kernels never allocate.
 KERNEL_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 INNER_OPTIONS = {**KERNEL_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-WITHOUT_KERNELS = ("pdes.machine.", "pdes.errors", "pdes.plugins")
+WITHOUT_KERNELS = ("pdes.machine.", "pdes.errors", "pdes.plugins", "pdes.user_code")
 INTERPRETED_HOOKS: list[Callable[..., int]] = []
 _njit: Any = numba.njit  # its stubs lack the private options
 

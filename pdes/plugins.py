@@ -1,19 +1,16 @@
 """Topologies, routing rules and collective algorithms by name, built in or from a user's file."""
 
 import os
-import sys
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
 from pdes.errors import InputError
 from pdes.machine.messages import nearest
 from pdes.machine.schema import plain_name
+from pdes.user_code import run_file
 from pdes.workload.program import Collective
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -112,11 +109,7 @@ def load_plugins(paths: Iterable[str | os.PathLike[str]]) -> None:
         return
     _last_loaded.clear()
     for path, source in files:
-        module = ModuleType(f"pdes_plugin_{path.stem}")
-        module.__file__ = str(path)
-        sys.modules[module.__name__] = module
-        with blaming(str(path)):
-            exec(compile(source, path, "exec"), vars(module))
+        run_file(path, source, "plugin")
     _last_loaded.extend(files)
 
 
@@ -125,19 +118,3 @@ def _source(path: str | os.PathLike[str]) -> bytes:
         return Path(path).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the plug-in {path}: {error.strerror}") from None
-
-
-@contextmanager
-def blaming(file: str, line: int | None = None) -> Iterator[None]:
-    """Turn what a user's code raises into a message with the last line of `file` that ran."""
-    try:
-        yield
-    except Exception as error:
-        for frame in traceback.extract_tb(error.__traceback__):
-            line = frame.lineno if frame.filename == file else line
-        problem = str(error)
-        if isinstance(error, SyntaxError) and error.filename == file:
-            line, problem = error.lineno, error.msg
-        if not isinstance(error, InputError):
-            problem = f"{type(error).__name__}: {problem}"
-        raise InputError(f"{file}{f', line {line}' if line else ''}: {problem}") from None

@@ -42,7 +42,8 @@ def main(arguments: argparse.Namespace) -> None:
         from pdes import api
         from pdes.cli.summary import summary_lines
 
-        keywords = options.scenario_keywords(arguments) | {"timeline": bool(arguments.timeline)}
+        keywords = options.scenario_keywords(arguments)
+        keywords["timeline"] = bool(arguments.timeline)
         scenario = api.prepare(arguments.machine, arguments.workload, **keywords)
         result = api.run(scenario, arguments.workers, arguments.sync, progress=True, crew=crew)
     changes = {}

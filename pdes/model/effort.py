@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from pdes.workload.program import (
     COLLECTIVE,
-    COLUMN_BITS,
+    END,
+    FORK,
     LIST,
     LOOP,
     NEXT,
@@ -50,10 +51,12 @@ def estimate_messages(program: Program) -> float:
 
 
 def rows_of(program: Program, rank: int) -> NDArray[np.void]:
+    """Up to its last END. Rows that no rank runs may follow, before the next rank's."""
     start = program.first_row[rank]
-    return program.rows[
-        start : program.first_row.min(where=program.first_row > start, initial=len(program.rows))
-    ]
+    end = program.first_row.min(where=program.first_row > start, initial=len(program.rows))
+    ops = program.rows["op"][start:end]
+    ended_lanes = np.cumsum((ops == END).astype(np.int32) - (ops == FORK))
+    return program.rows[start : start + np.argmax(ended_lanes > 0) + 1]
 
 
 def passes(rows: NDArray[np.void]) -> NDArray[np.float64]:
@@ -83,10 +86,8 @@ class _SampledRank:
         self.sends = self.counts * (op != RECEIVE) * passes(self.rows)
 
     def operand(self, name: str) -> NDArray[np.int64]:
-        values = self.rows[name].astype(np.int64)
-        varies = self.rows["columns"] & COLUMN_BITS[name] > 0
-        values[varies] = self.program.values[values[varies] + self.rank]
-        return values
+        rows = self.program.first_row[self.rank] + np.arange(len(self.rows))
+        return self.program.operand(rows, name, self.rank)
 
 
 def _sample(program: Program) -> list[_SampledRank]:

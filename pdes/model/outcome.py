@@ -98,7 +98,7 @@ def _link_loads(plan: Plan, counts: NDArray[np.int64]) -> NDArray[np.void]:
         links[name] = counts[order, column]
     links["source"] = vertex_of(topology, links["port"])
     links["target"] = vertex_of(topology, topology.peer_port[links["port"]])
-    costs = plan.cabling.links["ps_per_byte"][plan.cabling.link_of(topology, links["port"])]
+    costs = plan.link_kinds.links["ps_per_byte"][plan.link_kinds.link_of(topology, links["port"])]
     links["busy_s"] = links["bytes"] * costs / PS_PER_SECOND
     return links
 

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.model.effort import Effort, estimate_effort
 from pdes.model.scenario import FIDELITIES, Scenario
 from pdes.model.simulation import Simulation
 from pdes.mpi.communicators import set_up_collectives
 from pdes.mpi.compute import set_up_speeds
 from pdes.mpi.costs import set_up_costs
 from pdes.mpi.layout import Survey, set_up_ranks, start_ranks, survey
-from pdes.mpi.ranks import HOME
+from pdes.mpi.ranks import HOME, ItemPool
 from pdes.network.node import set_up_nodes
 from pdes.network.rates import picoseconds
-from pdes.network.wiring import Cabling, lay_cables, wire
+from pdes.network.wiring import LinkKinds, classify_links, wire
 
-EVENTS_PER_RANK = 8  # a first guess; the pools grow
+# Pools grow, but that copies them. Room that is never used takes no memory.
+EVENTS_PER_RANK, ITEMS_PER_RANK = 2, 16
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Plan:
 
     scenario: Scenario
     survey: Survey
-    cabling: Cabling
+    effort: Effort
+    link_kinds: LinkKinds
     homes: NDArray[np.void]
     owner: NDArray[np.int16]
     workers: int
@@ -33,14 +36,15 @@ class Plan:
 
 
 def make_plan(scenario: Scenario, workers: int, optimistic: bool) -> Plan:
-    cabling = lay_cables(scenario.machine.network, scenario.topology)
+    link_kinds = classify_links(scenario.machine.network, scenario.topology)
     order = np.argsort(scenario.node_of_rank, kind="stable")
     nodes = scenario.node_of_rank[order]
     homes = np.zeros(len(order), HOME)
     homes["node"] = scenario.node_of_rank
     homes["seat"][order] = np.arange(len(order)) - np.searchsorted(nodes, nodes)
     owner = partition(scenario, workers)
-    return Plan(scenario, survey(scenario.program), cabling, homes, owner, workers, optimistic)
+    found, effort = survey(scenario.program), estimate_effort(scenario)
+    return Plan(scenario, found, effort, link_kinds, homes, owner, workers, optimistic)
 
 
 def partition(scenario: Scenario, workers: int) -> NDArray[np.int16]:
@@ -53,7 +57,10 @@ def partition(scenario: Scenario, workers: int) -> NDArray[np.int16]:
 
 def lookahead_ps(plan: Plan) -> int:
     trees = plan.scenario.machine.network.offload.values()
-    latencies_ps = [plan.cabling.least_latency_ps, *(picoseconds(tree.latency) for tree in trees)]
+    latencies_ps = [
+        plan.link_kinds.least_latency_ps,
+        *(picoseconds(tree.latency) for tree in trees),
+    ]
     return max(int(min(latencies_ps)), 1)
 
 
@@ -64,16 +71,23 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
     sim.homes = plan.homes
     if plan.optimistic:
         sim.window.open()
-    wire(sim, machine.network, scenario.topology, plan.cabling)
+    wire(sim, machine.network, scenario.topology, plan.link_kinds)
     set_up_nodes(sim, machine.node, scenario.ranks_per_node)
     set_up_speeds(sim, machine, scenario.ranks_per_node)
     set_up_costs(sim, machine)
     set_up_ranks(sim, scenario.program, plan.survey, scenario.timeline)
     set_up_collectives(sim, machine, scenario.program, plan.survey.collectives)
-    sim.reserve_events(EVENTS_PER_RANK * len(own_ranks(sim)))
-    sim.make_room()
+    _reserve_pools(sim, plan)
     start_ranks(sim)
     return sim
+
+
+def _reserve_pools(sim: Simulation, plan: Plan) -> None:
+    ranks, effort = len(own_ranks(sim)), plan.effort
+    messages, pairs = (int(count / plan.workers) for count in (effort.open_messages, effort.pairs))
+    sim.items = ItemPool(sim.nodes, ITEMS_PER_RANK * ranks + messages + 2 * pairs)
+    sim.reserve_events(EVENTS_PER_RANK * ranks + messages)
+    sim.make_room()
 
 
 def own_ranks(sim: Simulation) -> NDArray[np.int64]:

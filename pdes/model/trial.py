@@ -4,10 +4,8 @@ It leans towards one worker, so that the default is not the slower choice.
 """
 
 import time
-from functools import cached_property
 
 from pdes.host import idle_cores
-from pdes.model.effort import Effort, estimate_effort
 from pdes.model.plan import Plan, partition
 from pdes.model.simulation import Simulation
 
@@ -58,14 +56,10 @@ class Trial:
 
     def _share_done(self) -> float:
         """Messages are counted as they are posted, which overstates it when they come in bursts."""
-        ranks, effort = self.sim.ranks, self._effort
+        ranks, effort = self.sim.ranks, self.plan.effort
         sent = ranks["p2p_messages"].sum() + ranks["collective_messages"].sum()
         by_events = OVERESTIMATE * self.sim.handled / (effort.events + 1)
         return min((sent + 1) / (effort.messages + 1), by_events)
-
-    @cached_property
-    def _effort(self) -> Effort:
-        return estimate_effort(self.plan.scenario)
 
     def _parallel_s(self, workers: int, spent_s: float) -> float:
         """How long the events so far would have taken."""

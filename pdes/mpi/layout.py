@@ -11,7 +11,7 @@ from pdes.jit import entry, inline
 from pdes.mpi.accounts import CAUSE_COUNT, SPANS_PER_RANK, first_account
 from pdes.mpi.datagrams import COUNTERS
 from pdes.mpi.interpreter import STEPS_PER_EVENT, resume_at
-from pdes.mpi.ranks import LAYOUT, NONE, ROOTS, ItemPool, Ranks
+from pdes.mpi.ranks import LAYOUT, NONE, ROOTS, Ranks
 from pdes.workload.program import (
     ANY,
     COLLECTIVE,
@@ -73,10 +73,8 @@ def lay_out(state: Surveyor) -> bool:
         if rank == 0 or state.first_row[rank] != state.first_row[rank - 1]:
             lanes, requests, processors, end_row = _needs(state, rank)
         layout, following = state.layouts[rank], state.layouts[rank + 1]
-        if (
-            max(layout.first_request + requests, layout.first_processor + processors)
-            > MOST_REQUESTS
-        ):
+        most = max(layout.first_request + requests, layout.first_processor + processors)
+        if most > MOST_REQUESTS:
             return False
         layout.end_row = end_row
         following.first_lane = layout.first_lane + lanes
@@ -116,13 +114,18 @@ def _own_requests(lanes: int) -> int:
     return lanes + (lanes > 1)
 
 
-def set_up_ranks(sim: Ranks, program: Program, found: Survey, timeline: bool) -> None:
+def load_program(sim: Ranks, program: Program, found: Survey) -> None:
     sim.rows, sim.first_row, sim.values = program.rows, program.first_row, program.values
     sim.list_start, sim.list_peers = program.list_start, program.list_peers
     sim.list_sizes, sim.phases = program.list_sizes, len(program.phases)
+    sim.layouts = found.layouts
+
+
+def set_up_ranks(sim: Ranks, program: Program, found: Survey, timeline: bool) -> None:
+    load_program(sim, program, found)
     sim.any_tag = bool(found.features & ANY_TAG)
     sim.any_wildcard = bool(found.features & (ANY_TAG | ANY_SOURCE))
-    sim.layouts, totals = found.layouts, found.layouts[-1]
+    totals = found.layouts[-1]
     sim.allocate("ranks", program.ranks)
     sim.spare_roots = 1 << min(max(26 - program.ranks.bit_length(), 6), 11)
     sim.allocate("roots", program.ranks * (ROOTS + sim.spare_roots) // 2)
@@ -131,7 +134,6 @@ def set_up_ranks(sim: Ranks, program: Program, found: Survey, timeline: bool) ->
     sim.allocate("processors", int(totals["first_processor"]))
     sim.allocate("runnable", 8 * STEPS_PER_EVENT)
     sim.allocate("accounts", (program.ranks * (sim.phases - 1) + len(sim.lanes)) * CAUSE_COUNT)
-    sim.items = ItemPool(sim.nodes, 32 * program.ranks // sim.workers)
     if found.features & DATAGRAMS:
         sim.allocate("traffic", sim.nodes * COUNTERS)
         sim.window_start_ps, sim.window_end_ps = program.window_ps

@@ -30,9 +30,15 @@ CONTROL = 128  # a flag: the message speaks of `size_bytes` but carries none
 TRAIN, PACKET_LEVEL, ANALYTIC = range(3)  # in the order of a scenario's FIDELITIES
 
 # Events
-ARRIVES, CREDIT_RETURNS, PORT_WAKES, DETOURS, LANDS, DELIVERED, LAUNCHES, RESUMES, UNHOLDS = range(
-    9
-)
+ARRIVES = 0  # a unit's head reaches a router, or its tail a node that absorbs everything
+CREDIT_RETURNS = 1
+PORT_WAKES = 2  # a link becomes free while something waits for it
+DETOURS = 3  # a unit takes a step of the way round a failed link
+LANDS = 4  # a message reaches its node at analytic fidelity
+DELIVERED = 5  # a message that did not cross the network reaches its rank
+LAUNCHES = 6  # the next part of a rendezvous sets out
+RESUMES = 7  # a lane goes on
+UNHOLDS = 8  # a message that overtook another has its turn
 
 # Every event of the model is one of these: a packet, a train of them, or a whole message.
 PACKET = record(

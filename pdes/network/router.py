@@ -183,14 +183,13 @@ def _slip_start_ps(net: Fabric, index: int, packet: Any) -> int:
 def _transmit(net: Fabric, index: int, packet: Any, slips: bool) -> None:
     port = edit(net, net.ports[index])
     link = net.links[port.link]
-    wire_bytes = on_wire_bytes(net, packet.unit_bytes)
+    packets, wire_bytes = packets_in(net, packet.unit_bytes), on_wire_bytes(net, packet.unit_bytes)
     busy_ps = max(duration_ps(wire_bytes, link.ps_per_byte), 1)
     start_ps, cost = net.now_ps, 0
     if slips:
         start_ps = _slip_start_ps(net, index, packet)
         port.slip_free_ps = later(start_ps, busy_ps)
     else:
-        packets = packets_in(net, packet.unit_bytes)
         port.train_packets = min(packets, 255) if packets > 1 else 0
         cost = credits_for(net, port, packet)
         if cost and packets > 1:
@@ -213,6 +212,7 @@ def _transmit(net: Fabric, index: int, packet: Any, slips: bool) -> None:
         copy_record(sent, packet)
         sent.event, sent.next, sent.tail_ps = DETOURS, link.detour, tail_ps
     else:
+        _count_on_link(port, packets, wire_bytes)
         sent = _cross(net, port, packet, start_ps, tail_ps)
     sent.port, sent.hops = port.peer_port, packet.hops + 1
     sent.held_channel = packet.channel if cost else NO_CHANNEL
@@ -223,11 +223,15 @@ def _transmit(net: Fabric, index: int, packet: Any, slips: bool) -> None:
 
 
 @inline
+def _count_on_link(port: Any, packets: int, wire_bytes: int) -> None:
+    port.packets += packets
+    port.wire_bytes += wire_bytes
+
+
+@inline
 def _cross(net: Fabric, port: Any, packet: Any, start_ps: int, tail_ps: int) -> Any:
-    """Count a unit on a link, and schedule its arrival at the other end."""
+    """Schedule a unit's arrival at the other end of a link."""
     latency_ps = net.links[port.link].latency_ps
-    port.wire_bytes += on_wire_bytes(net, packet.unit_bytes)
-    port.packets += packets_in(net, packet.unit_bytes)
     # A node that absorbs everything has nothing to do until the tail is in.
     absorbed = port.peer == packet.target and net.limits[0].ejection_ps_per_byte == 0
     if absorbed and net.single_path and packet.unit_bytes < packet.left_bytes:
@@ -255,6 +259,7 @@ def follow_detour(net: Fabric, packet: Any) -> None:
     start_ps = max(port.free_ps, net.now_ps)
     port.free_ps = later(start_ps, duration_ps(wire_bytes, net.links[port.link].ps_per_byte))
     packet.next += 1
+    _count_on_link(port, packets_in(net, packet.unit_bytes), wire_bytes)
     sent = _cross(net, port, packet, start_ps, max(port.free_ps, packet.tail_ps))
     if net.detours[packet.next] != DETOUR_ENDS:
         sent.event = DETOURS

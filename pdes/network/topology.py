@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from pdes import plugins
 from pdes.errors import InputError
 from pdes.machine.schema import MAX_NODES, Network, plain_name
+from pdes.user_code import blaming
 
 LINK, SWITCH_LINK, GLOBAL_LINK = range(3)
 MAX_PORTS = 1 << 27
@@ -154,7 +155,7 @@ def build_topology(network: Network, nodes_needed: int | None = None) -> Topolog
     if plugins.is_built_in(build):
         topology = build(**arguments)
     else:
-        with plugins.blaming(build.__code__.co_filename, build.__code__.co_firstlineno):
+        with blaming(build.__code__.co_filename, build.__code__.co_firstlineno):
             topology = build(**arguments)
             if not isinstance(topology, Topology):
                 topology = built_in.graph.from_links(topology, network)

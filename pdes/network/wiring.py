@@ -23,7 +23,7 @@ TRANSIT_QUEUES = 0x5555_5555_5555_5555
 
 
 @dataclass(frozen=True)
-class Cabling:
+class LinkKinds:
     """The kinds of link, and which ports differ from their topology's class."""
 
     links: NDArray[np.void]
@@ -47,7 +47,7 @@ def vertex_of(topology: Topology, ports: NDArray[np.integer] | int) -> NDArray[n
     return np.asarray(np.searchsorted(topology.port_start, ports, "right") - 1)
 
 
-def lay_cables(network: Network, topology: Topology) -> Cabling:
+def classify_links(network: Network, topology: Topology) -> LinkKinds:
     switch_link = _completed(network.switch_link, network.link)
     classes = [network.link, switch_link, _completed(network.global_link, switch_link)]
     links = [_link_record(network, link, 0) for link in classes]
@@ -65,7 +65,7 @@ def lay_cables(network: Network, topology: Topology) -> Cabling:
             if change.failed:
                 detours += _way_round(topology, port, failed)
     table = np.array(links, LINK)
-    return Cabling(table, changed_ports, np.array(detours, np.int32), table["latency_ps"].min())
+    return LinkKinds(table, changed_ports, np.array(detours, np.int32), table["latency_ps"].min())
 
 
 def _completed(link: Link | None, general: Link) -> Link:
@@ -129,7 +129,7 @@ def own_ports(net: Fabric) -> NDArray[np.int64]:
     return np.flatnonzero(np.repeat(net.owner == net.worker, np.diff(net.port_start)))
 
 
-def wire(net: Fabric, network: Network, topology: Topology, cabling: Cabling) -> None:
+def wire(net: Fabric, network: Network, topology: Topology, link_kinds: LinkKinds) -> None:
     """Tables span the whole machine, but a worker touches, and so holds, only its own part."""
     routing = find_routing(network, topology)
     net.nodes, net.nics, net.direct = topology.nodes, topology.nics, topology.direct
@@ -137,7 +137,7 @@ def wire(net: Fabric, network: Network, topology: Topology, cabling: Cabling) ->
     net.channel_count = routing.channels
     net.single_path = routing.single_path and network.nic.stripe_from is None
     net.most_hops = min(2 * topology.vertices + 64, np.iinfo(np.int16).max)
-    net.links, net.detours = cabling.links, cabling.detours
+    net.links, net.detours = link_kinds.links, link_kinds.detours
     packet, nic = network.packet, network.nic
     net.payload_bytes, net.header_bytes = payload_bytes(network), packet.header
     net.granule_bytes, net.minimum_bytes = packet.granule, packet.minimum
@@ -161,4 +161,4 @@ def wire(net: Fabric, network: Network, topology: Topology, cabling: Cabling) ->
     peer_ports = topology.peer_port[ports]
     net.ports["peer_port"][ports] = peer_ports
     net.ports["peer"][ports] = vertex_of(topology, peer_ports)
-    net.ports["link"][ports] = cabling.link_of(topology, ports)
+    net.ports["link"][ports] = link_kinds.link_of(topology, ports)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pdes.errors import InputError
 from pdes.machine.schema import Machine
+from pdes.user_code import place_text
 from pdes.workload.program import (
     END,
     FORK,
@@ -22,7 +23,7 @@ from pdes.workload.program import (
     PHASE,
     WAIT,
 )
-from pdes.workload.tables import Integers, Tables, caller, place_text
+from pdes.workload.tables import Integers, Tables, caller
 
 Device = Literal["auto", "host", "gpu"]
 Arguments = ParamSpec("Arguments")

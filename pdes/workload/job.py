@@ -152,7 +152,7 @@ class Job(Collectives):
         """Copy between the rank's GPU and the host."""
         if to not in ("gpu", "host"):
             raise InputError(f"a copy goes to 'gpu' or 'host', not {to!r}")
-        flags = self._gpu_flag(True) if to == "gpu" else self._gpu_flag(True) ^ ops.GPU
+        flags = self._gpu_flag(True) * (to == "gpu")
         size = self._operand(size, "size", self._active(where))
         self._tables.add_row(ops.COPY, size=size, flags=flags)
 

@@ -2,27 +2,23 @@
 
 import inspect
 import math
-import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from pdes import bundled
 from pdes.errors import InputError
 from pdes.machine.messages import nearest
 from pdes.machine.schema import Machine
+from pdes.user_code import blaming, run_file
 from pdes.workload.check import check_program
 from pdes.workload.job import Job
 from pdes.workload.params import parameters_of, resolve, summary_and_help, to_json
 from pdes.workload.program import Program
-from pdes.workload.tables import place_text
 
-Build = Callable[..., None]
+Build = Callable[..., object]
 Source = str | PathLike[str] | Build | Program
 
 DEFAULT_RANKS = 512
@@ -101,7 +97,7 @@ def is_app(source: str | PathLike[str]) -> bool:
 def describe_app(source: str | PathLike[str] | Build) -> dict[str, Any]:
     """An app's name, path, summary, description and parameters, ready for JSON."""
     name, path, build = _open_app(source)
-    with _blame(path):
+    with blaming(path):
         description = summary_and_help(build)[0]
         return {
             "name": name,
@@ -114,12 +110,11 @@ def describe_app(source: str | PathLike[str] | Build) -> dict[str, Any]:
 
 def _build(source: str | PathLike[str] | Build, job: Job, params: dict[str, Any]) -> Workload:
     name, path, build = _open_app(source)
-    with _blame(path):
+    with blaming(path):
         parameters = parameters_of(build)
     values = resolve(parameters, params, name)
-    with _blame(path):
-        if inspect.isgenerator(build(job, **values)):
-            raise InputError("an app is a plain function, with no yield")
+    with blaming(path):
+        _call(build, job, values)
         if job.resizable:
             job.notice(f"The job has {job.ranks:,} ranks by default; --ranks or --nodes sets it.")
     return Workload(name, job.finish(), to_json(values), job.fidelity)
@@ -132,41 +127,22 @@ def _open_app(source: str | PathLike[str] | Build) -> tuple[str, str, Build]:
         code = getattr(function, "__code__", None)
         return getattr(function, "__name__", "app"), code.co_filename if code else "", source
     path = find_workload(source).absolute()
-    module = ModuleType(f"pdes_app_{path.stem}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses look their module up there
-    sys.path.insert(0, str(path.parent))  # as for a script, so that it can import its neighbours
-    try:
-        with _blame(str(path)):
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
-    finally:
-        sys.path.remove(str(path.parent))
+    module = run_file(path, path.read_bytes(), "app")
     if not callable(getattr(module, "build", None)):
         raise InputError(f"{source} is not an app: it has no function build(job, ...)")
     return str(source), str(path), module.build
 
 
-@contextmanager
-def _blame(path: str) -> Iterator[None]:
-    """Run an app's code. Its failures name its line, and its prints stay out of the results."""
+def _call(build: Build, job: Job, values: dict[str, Any]) -> None:
     try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except Exception as error:
-        frames = traceback.walk_tb(error.__traceback__)
-        lines = [line for frame, line in frames if frame.f_code.co_filename == path]
-        problem = f"{type(error).__name__}: {error}"
-        if isinstance(error, InputError):
-            problem = str(error)
-        elif isinstance(error, SyntaxError) and error.filename == path and error.lineno:
-            lines, problem = [error.lineno], error.msg
-        elif isinstance(error, AttributeError) and error.name:
-            public = [name for name in dir(error.obj) if not name.startswith("_")]
-            problem += "." + nearest(error.name, public)
-        elif "truth value of an array" in problem:
-            problem = "an `if` cannot choose ranks; use where= or `with job.only(...)`"
-        place = place_text(path, lines[-1]) if lines else Path(path).name
-        raise InputError(f"{place}: {problem}") from error
+        outcome = build(job, **values)
+    except ValueError as error:
+        if "truth value of an array" not in str(error):
+            raise
+        advice = "an `if` cannot choose ranks; use where= or `with job.only(...)`"
+        raise InputError(advice).with_traceback(error.__traceback__) from None
+    if inspect.isgenerator(outcome):
+        raise InputError("an app is a plain function, with no yield")
 
 
 def _default_ranks(machine: Machine, ranks_per_node: int) -> int:

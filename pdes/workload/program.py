@@ -55,7 +55,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 PS_PER_SECOND = 10**12
 MAX_RANKS = 1 << 24
@@ -155,12 +155,15 @@ class Program:
     def ranks(self) -> int:
         return len(self.first_row)
 
-    def operand(self, row: int, name: str, ranks: NDArray[np.integer]) -> NDArray[np.int64]:
-        """The value of one row's operand, for each of `ranks`."""
-        record = self.rows[row]
-        if record["columns"] & COLUMN_BITS[name]:
-            return self.values[int(record[name]) + ranks]
-        return np.full(len(ranks), record[name], np.int64)
+    def operand(self, rows: ArrayLike, name: str, ranks: ArrayLike) -> NDArray[np.int64]:
+        """An operand's value for each pair of a row and a rank. One of the two may be a number."""
+        rows, ranks = np.broadcast_arrays(rows, ranks)
+        values = self.rows[name][rows].astype(np.int64)
+        in_column = self.rows["columns"][rows] & COLUMN_BITS[name] > 0
+        if in_column.all():
+            return self.values[values + ranks]
+        values[in_column] = self.values[values[in_column] + ranks[in_column]]
+        return values
 
 
 COLUMN_BITS = {

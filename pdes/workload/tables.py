@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
+from pdes.user_code import place_text
 from pdes.workload.program import COLUMN_BITS, END, ROW, Program
 
 Integers = NDArray[np.integer[Any]]
@@ -25,10 +26,6 @@ class SourceLines:
 
     def __call__(self, rank: int, row: int) -> str:
         return place_text(*self.places[row])
-
-
-def place_text(path: str, line: int) -> str:
-    return f"{Path(path).name}, line {line}"
 
 
 def caller() -> tuple[str, int]:

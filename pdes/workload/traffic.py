@@ -18,7 +18,7 @@ from pdes.machine.schema import Machine
 from pdes.mpi import collectives
 from pdes.mpi.collectives import FLAT, INWARDS, OUTWARDS
 from pdes.mpi.communicators import set_up_collectives
-from pdes.mpi.layout import survey
+from pdes.mpi.layout import load_program, survey
 from pdes.mpi.ranks import HOME, NONE, Ranks, operand
 from pdes.mpi.step import begin_step
 from pdes.workload.program import (
@@ -104,9 +104,7 @@ def count_traffic(
 
 def _prepare(program: Program, machine: Machine, node_of_rank: NDArray[Any]) -> Tally:
     tally, found = Tally(), survey(program)
-    tally.rows, tally.first_row, tally.values = program.rows, program.first_row, program.values
-    tally.list_start, tally.list_peers = program.list_start, program.list_peers
-    tally.list_sizes, tally.layouts = program.list_sizes, found.layouts
+    load_program(tally, program, found)
     tally.homes = np.zeros(program.ranks, HOME)
     tally.homes["node"] = node_of_rank
     for name in ("ranks", "pair_of_peer", "partners"):

@@ -7,10 +7,11 @@ from pdes.network.topologies.torus import (
     ADAPTIVE_CHANNEL,
     MAX_HOPS,
     WORDS,
-    WRAPS,
+    dateline_channel,
     dimensions,
     shortest_way,
     split_coordinate,
+    ways_round,
 )
 from pdes.plugins import routing_rule
 
@@ -34,10 +35,10 @@ def shortest_queue(net: Fabric, here: int, packet: Any) -> int:
         if start == end:
             continue
         first, hops = shortest_way(net, dimension, start, end)
-        size, wraps = net.wiring[WORDS * dimension], net.wiring[WORDS * dimension + WRAPS]
+        size = net.wiring[WORDS * dimension]
         if size > longest:
-            escape_port, escape_channel, longest = first, (first & 1) ^ (end < start), size
-        for turn in range(1 + (2 * hops == size and wraps == 1)):
+            escape_port, escape_channel, longest = first, dateline_channel(first, start, end), size
+        for turn in range(ways_round(net, dimension, hops)):
             port = first ^ turn
             used = credits_in_use(net, here, port, ADAPTIVE_CHANNEL)
             cost = used * LEVELS // (net.links[0].buffer_bytes + 1) * MAX_HOPS - hops

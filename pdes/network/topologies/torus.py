@@ -49,17 +49,30 @@ def shortest_way(net: Fabric, dimension: int, start: int, end: int) -> tuple[int
     return 2 * dimension + is_down, hops
 
 
+@inline
+def ways_round(net: Fabric, dimension: int, hops: int) -> int:
+    """How many ports are minimal: two for a target that is exactly half way round a ring."""
+    at = WORDS * dimension
+    return 1 + (2 * hops == net.wiring[at] and net.wiring[at + WRAPS] == 1)
+
+
+@inline
+def dateline_channel(port: int, start: int, end: int) -> int:
+    """Channel 1 is for packets with a wrap-around link ahead."""
+    return (port & 1) ^ (end < start)
+
+
 @routing_rule("dimension-order", "torus", channels=2, single_path=True)
 @inline
 def dimension_order(net: Fabric, here: int, packet: Any) -> int:
-    """Finish each dimension in turn. Channel 1 is for packets with a wrap-around link ahead."""
+    """Finish each dimension in turn."""
     here_rest, target_rest = here, packet.target + 0
     for dimension in range(dimensions(net)):
         here_rest, start = split_coordinate(net, dimension, here_rest)
         target_rest, end = split_coordinate(net, dimension, target_rest)
         if start != end:
             port, _ = shortest_way(net, dimension, start, end)
-            packet.channel = (port & 1) ^ (end < start)
+            packet.channel = dateline_channel(port, start, end)
             return port
     return -1
 
@@ -75,9 +88,7 @@ def adaptive(net: Fabric, here: int, packet: Any) -> int:
         if start == end:
             continue
         first, hops = shortest_way(net, dimension, start, end)
-        at = WORDS * dimension
-        is_tie = 2 * hops == net.wiring[at] and net.wiring[at + WRAPS] == 1
-        for turn in range(1 + is_tie):
+        for turn in range(ways_round(net, dimension, hops)):
             port = first ^ turn
             wait_ps = load_ps(net, here, port)
             # Going where most hops are left keeps the most choices open.
