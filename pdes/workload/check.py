@@ -1,7 +1,7 @@
 """Refuses a program that could send a kernel out of bounds. Kernels trust whatever passes."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ MAX_SLOTS = 1 << 28  # requests, or lanes, of all ranks together
 MAX_VARIATION = 10
 LARGEST_INT32 = (1 << 31) - 1
 CHUNK = 1 << 20  # values looked at in one go
+BLOCK = 1 << 14  # rows that fit the processor's cache
+NARROW_FIELDS = ("op", "flags", "columns", "kind")
+WIDE_FIELDS = ("comm", "peer", "tag", "request", "variation", "size")
 V_FORMS = [Collective.GATHER, Collective.SCATTER, Collective.ALLGATHER, Collective.REDUCE_SCATTER]
 TYPES = {
     "rows": ops.ROW,
@@ -42,6 +45,13 @@ def check_program(program: Program) -> None:
     _check_operands(rows)
     _check_requests(rows)
     _check_collectives(rows)
+
+
+def segment_ends(op: Array, size: Array) -> Array:
+    """The rows at which ranks stop: each END that does not close a forked lane."""
+    ends, forks = op == ops.END, np.flatnonzero(op == ops.FORK)
+    ends[forks + size[forks]] = False
+    return np.flatnonzero(ends)
 
 
 def _require(holds: Any, problem: str) -> None:
@@ -95,45 +105,62 @@ def _spans(starts: Array, lengths: Array) -> Iterator[tuple[Array, Array]]:
         )
 
 
+def _survey(rows: Array) -> tuple[Array, dict[str, Array]]:
+    """Copies of the one-byte fields, and the least and greatest value of each other field.
+
+    It goes block by block, so that the rows come from memory only once.
+    """
+    narrow = np.empty((len(NARROW_FIELDS), len(rows)), np.uint8)
+    found: dict[str, list[Any]] = {name: [] for name in WIDE_FIELDS}
+    for start in range(0, len(rows), BLOCK):
+        block = rows[start : start + BLOCK]
+        for copy, name in zip(narrow, NARROW_FIELDS, strict=True):
+            copy[start : start + BLOCK] = block[name]
+        for name, extremes in found.items():
+            values = np.ascontiguousarray(block[name])
+            extremes += values.min(), values.max()
+    return narrow, {name: np.array([np.min(some), np.max(some)]) for name, some in found.items()}
+
+
 class _Rows:
     """A program's rows, and the ranks that run each. Rows up to a rank's END form a segment."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.op = np.ascontiguousarray(program.rows["op"])
-        self.flags = np.ascontiguousarray(program.rows["flags"])
-        self.columns = np.ascontiguousarray(program.rows["columns"])
+        narrow, self.extremes = _survey(program.rows)
+        self.op, self.flags, self.columns, self.kind = narrow
         self.forks = np.flatnonzero(self.op == ops.FORK)
 
     def __getitem__(self, name: str) -> Array:
-        return self.program.rows[name]
+        return self.kind if name == "kind" else self.program.rows[name]
 
     @cached_property
-    def segment(self) -> Array:
-        ends = self.op == ops.END
-        ends[self.forks + self["size"][self.forks]] = False
-        return np.cumsum(ends, dtype=np.int32) - ends
+    def last_rows(self) -> Array:
+        return segment_ends(self.op, self["size"])
+
+    def segment(self, rows: Array) -> Array:
+        return np.searchsorted(self.last_rows, rows)
 
     @cached_property
     def runners(self) -> tuple[Array, Array, Array]:
         """Ranks in order of segment, and where each segment's ranks start and how many they are."""
-        segment = self.segment[self.program.first_row]
-        counts = np.bincount(segment, minlength=self.segment[-1] + 1)
+        segment = self.segment(self.program.first_row)
+        counts = np.bincount(segment, minlength=len(self.last_rows))
         return np.argsort(segment, kind="stable"), np.cumsum(counts) - counts, counts
 
     def uses(self, chosen: Array, *names: str) -> Iterator[tuple[Array, Array]]:
         """Each (row, rank) that runs a chosen row. Of shared rows alike in `names`, only one."""
         ranks, starts, counts = self.runners
         rows = np.flatnonzero(chosen)
-        shared = counts[self.segment[rows]] > 1
+        shared = counts[self.segment(rows)] > 1
         if shared.any():
             alike = rows[shared]
             bits = self.columns[alike] & sum(COLUMN_BITS.get(name, 0) for name in names)
-            keys = np.array([self.segment[alike], bits, *(self[name][alike] for name in names)])
+            keys = np.array([self.segment(alike), bits, *(self[name][alike] for name in names)])
             order = np.lexsort(keys)
             differs = np.append(True, np.diff(keys[:, order]).any(axis=0))
             rows = np.sort(np.concatenate([rows[~shared], alike[order[differs]]]))
-        segment = self.segment[rows]
+        segment = self.segment(rows)
         for owner, index in _spans(starts[segment], counts[segment]):
             yield rows[owner], ranks[index]
 
@@ -179,15 +206,18 @@ class _Rows:
             return wrong
 
         in_column = self.columns & COLUMN_BITS.get(name, 0) > 0
-        plain = np.flatnonzero(chosen & ~in_column)
-        values = self[name][plain]
-        self.refuse(outside(values), problem, plain, values=values)
+        # Most often, every row of any kind has this operand in range.
+        lowest = low - 1 if low - 1 in also else low
+        if name not in self.extremes or not _within(self.extremes[name], lowest, high):
+            plain = np.flatnonzero(chosen & ~in_column)
+            values = self[name][plain]
+            self.refuse(outside(values), problem, plain, values=values)
         for rows, ranks in self.uses(chosen & in_column, name):
             values = self.value(name, rows, ranks)
             self.refuse(outside(values), problem, rows, ranks, values)
 
     def are(self, *kinds: int) -> Array:
-        return np.logical_or.reduce([self.op == kind for kind in kinds])
+        return reduce(np.logical_or, (self.op == kind for kind in kinds))
 
 
 def _check_nesting(rows: _Rows) -> None:
@@ -202,16 +232,18 @@ def _check_nesting(rows: _Rows) -> None:
 
     step = rows.are(ops.LOOP, ops.FORK).astype(np.int8) - (op == ops.NEXT)
     step[forks + size[forks]] = -1
-    depth = np.cumsum(step, dtype=np.int32)
-    stops = (op == ops.END) & (step == 0)
+    brackets = np.flatnonzero(step != 0)
+    depths = np.append(0, np.cumsum(step[brackets]))  # before each bracket, and after the last
+    stops = np.flatnonzero((op == ops.END) & (step == 0))
     unbalanced = "a loop or lane that does not close where it should"
-    rows.refuse((depth < 0) | (stops & (depth != 0)), unbalanced)
-    _require(depth[-1] == 0 and stops[-1], "its last lane or loop is left open")
+    rows.refuse(depths[1:] < 0, unbalanced, brackets)
+    rows.refuse(depths[np.searchsorted(brackets, stops)] != 0, unbalanced, stops)
+    _require(depths[-1] == 0 and step[-1] == 0, "its last lane or loop is left open")
     first = rows.program.first_row
-    rows.refuse(depth[first] != step[first], "a start inside a loop or lane", first)
+    inside = depths[np.searchsorted(brackets, first)] != 0
+    rows.refuse(inside, "a start inside a loop or lane", first)
 
-    brackets = np.flatnonzero(step)
-    level = depth[brackets] + (step[brackets] < 0)
+    level = depths[1:] + (step[brackets] < 0)
     order = np.argsort(level, kind="stable")
     opens, closes = brackets[order[::2]], brackets[order[1::2]]
     is_loop = op[opens] == ops.LOOP
@@ -232,9 +264,9 @@ def _check_nesting(rows: _Rows) -> None:
 
 def _check_columns(rows: _Rows) -> None:
     ranks, starts, counts = rows.runners
-    with_columns = np.flatnonzero(rows.columns)
-    with_columns = with_columns[counts[rows.segment[with_columns]] > 0]
-    segment = rows.segment[with_columns]
+    with_columns = np.flatnonzero(rows.columns > 0)
+    with_columns = with_columns[counts[rows.segment(with_columns)] > 0]
+    segment = rows.segment(with_columns)
     lowest, highest = ranks[starts[segment]], ranks[starts[segment] + counts[segment] - 1]
     for name, bit in COLUMN_BITS.items():
         offset = rows[name][with_columns]
@@ -268,9 +300,10 @@ def _check_operands(rows: _Rows) -> None:
     pairwise = collectives & (rows["kind"] == Collective.ALLTOALLV)
     rows.refuse(pairwise & ~listed, "an alltoallv without lists")
     rows.limit(pairwise, "tag", "a list number", 0, last_list)
-    variation = np.ascontiguousarray(rows["variation"])
-    plausible = (variation >= 0) & (variation <= MAX_VARIATION)
-    rows.refuse(~plausible, f"a variation of {{}}, not 0 to {MAX_VARIATION}", values=variation)
+    if not _within(rows.extremes["variation"], 0, MAX_VARIATION):
+        variation = rows["variation"]
+        plausible = (variation >= 0) & (variation <= MAX_VARIATION)
+        rows.refuse(~plausible, f"a variation of {{}}, not 0 to {MAX_VARIATION}", values=variation)
 
 
 def _check_requests(rows: _Rows) -> None:
@@ -281,14 +314,16 @@ def _check_requests(rows: _Rows) -> None:
     rows.limit(forks, "peer", "a lane number", 1, MAX_SLOTS)
     rows.limit(forks, "tag", "a processor number", 0, MAX_SLOTS, (ops.OWN_PROCESSOR,))
     counts = rows.runners[2]
-    firsts = np.searchsorted(rows.segment, np.arange(len(counts), dtype=np.int32))
+    firsts = np.append(0, rows.last_rows[:-1] + 1)
     numbered = [(messages | others, "request", "requests")]
     numbered += [(forks, "peer", "lanes"), (forks, "tag", "processors")] if forks.any() else []
     for chosen, name, what in numbered:
+        if int(rows.extremes[name][1]) * rows.program.ranks <= MAX_SLOTS:
+            continue
         largest = np.maximum.reduceat(np.where(chosen, rows[name], 0), firsts)
         _require(counts @ largest <= MAX_SLOTS, f"its ranks number over {MAX_SLOTS:,} {what}")
 
-    lane = rows.segment[rows.forks].astype(np.int64) << 32 | rows["peer"][rows.forks]
+    lane = rows.segment(rows.forks).astype(np.int64) << 32 | rows["peer"][rows.forks]
     order = np.argsort(lane, kind="stable")
     changes = (np.diff(lane[order]) == 0) & (np.diff(rows["request"][rows.forks[order]]) != 0)
     rows.refuse(changes, "a lane number that is used with two requests", rows.forks[order[1:]])

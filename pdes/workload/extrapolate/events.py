@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.workload import program as ops
+from pdes.workload.check import segment_ends
 from pdes.workload.program import ANY, COLUMN_BITS, NOBODY, Collective, Program
 from pdes.workload.traces.calls import Integers, spread
 
@@ -102,10 +103,7 @@ def mixed(*keys: NDArray[np.generic]) -> NDArray[np.uint64]:
 
 
 def _resolve_columns(program: Program) -> Events:
-    ends = program.rows["op"] == ops.END
-    forks = np.flatnonzero(program.rows["op"] == ops.FORK)
-    ends[forks + program.rows["size"][forks]] = False
-    last_rows = np.flatnonzero(ends)
+    last_rows = segment_ends(program.rows["op"], program.rows["size"])
     lengths = last_rows[np.searchsorted(last_rows, program.first_row)] + 1 - program.first_row
     _check_count(lengths)
     rank, position = spread(lengths)
