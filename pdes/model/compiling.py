@@ -3,17 +3,26 @@
 import fcntl
 import sys
 from functools import cache
-from importlib import import_module
 from typing import Any
+
+from numba import int64
 
 from pdes import plugins
 from pdes.errors import PdesError
 from pdes.jit import COMPILED, cache_folder, hook
 from pdes.model.simulation import Simulation, advance
-from pdes.mpi.algorithms import ALGORITHM_ARGUMENTS, all_algorithms
+from pdes.mpi.algorithms import ALGORITHM_ARGUMENTS
 from pdes.mpi.layout import Surveyor, lay_out, start_ranks
 from pdes.network.routing import RULE_ARGUMENTS
+from pdes.network.topologies import dragonfly
 from pdes.network.topology import Topology
+
+ENTRIES: list[tuple[Any, tuple[Any, ...]]] = [
+    (advance, (Simulation._numba_type_,)),
+    (start_ranks, (Simulation._numba_type_,)),
+    (lay_out, (Surveyor._numba_type_,)),
+    (dragonfly.count_hops, (int64[::1], int64[:, ::1], int64[::1])),
+]
 
 
 @cache
@@ -37,12 +46,8 @@ def compile_kernels() -> None:
     )
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for kernel, state in (
-            (advance, Simulation),
-            (start_ranks, Simulation),
-            (lay_out, Surveyor),
-        ):
-            kernel.compile((state._numba_type_,))  # type: ignore[union-attr]
+        for kernel, arguments in ENTRIES:
+            kernel.compile(arguments)
         for function, arguments in _hooks():
             if plugins.is_built_in(function):
                 hook(function, arguments)
@@ -56,10 +61,9 @@ def load_event_loop() -> None:
 
 
 def _hooks() -> list[tuple[Any, tuple[Any, ...]]]:
-    import_module("pdes.network.topologies")
     rules = [rule.function for named in plugins.RULES.values() for rule in named.values()]
     rules += [kind.span for kind in Topology.__subclasses__()]
-    algorithms = [function for named in all_algorithms().values() for function in named.values()]
+    algorithms = [function for named in plugins.ALGORITHMS.values() for function in named.values()]
     return [(rule, RULE_ARGUMENTS) for rule in rules] + [
         (algorithm, ALGORITHM_ARGUMENTS) for algorithm in algorithms
     ]

@@ -11,14 +11,18 @@ from pdes.mpi.accounts import CAUSE_COUNT
 from pdes.mpi.index import prefetch_item, prefetch_spare_root
 from pdes.mpi.matching import message_key, order_key
 from pdes.mpi.ranks import NONE, ROOTS, Ranks
-from pdes.network.fabric import CREDIT_RETURNS, PORT_WAKES, RESUMES
+from pdes.network.fabric import ARRIVES, CREDIT_RETURNS, PORT_WAKES, RESUMES, port_count
+from pdes.network.queues import first_in, next_in_turn
+
+FEW_PORTS = 12  # so few that it pays to fetch all, before the route is known
+CHANNELS_IN_A_LINE = 2
 
 
 @inline
 def anticipate(sim: Ranks, lp: int, event: Any) -> None:
     if event.event == CREDIT_RETURNS or event.event == PORT_WAKES:
-        prefetch(sim.ports[event.port])
-        prefetch(sim.channels[event.port * sim.channel_count])
+        prefetch(sim.waiting_packets.holders[lp])
+        _prefetch_ports(sim, event.port, event.port + 1)
     elif event.event == RESUMES:
         _prefetch_rank(sim, lp, event.receiver)
         prefetch(sim.lanes[event.port])
@@ -27,6 +31,19 @@ def anticipate(sim: Ranks, lp: int, event: Any) -> None:
         if sim.any_crowded:
             who, what = message_key(event)
             prefetch_spare_root(sim, event.receiver, who, what)
+    elif event.event == ARRIVES:
+        _prefetch_ports(sim, event.port, event.port + 1)
+        prefetch(sim.waiting_packets.holders[lp])
+        if port_count(sim, lp) <= FEW_PORTS:
+            _prefetch_ports(sim, sim.port_start[lp], sim.port_start[lp + 1])
+
+
+@inline
+def _prefetch_ports(sim: Ranks, first: int, end: int) -> None:
+    for index in range(first, end):
+        prefetch(sim.ports[index])
+    for index in range(first * sim.channel_count, end * sim.channel_count, CHANNELS_IN_A_LINE):
+        prefetch(sim.channels[index])
 
 
 @inline
@@ -41,8 +58,9 @@ def _prefetch_rank(sim: Ranks, lp: int, rank: int) -> None:
 @inline
 def anticipate_again(sim: Ranks, lp: int, event: Any) -> None:
     if event.event == CREDIT_RETURNS or event.event == PORT_WAKES:
-        channel = sim.channels[event.port * sim.channel_count]
-        prefetch(sim.waiting_packets.cells[max(channel.source_tail, channel.transit_tail)])
+        port = sim.ports[event.port]
+        if port.waiting:
+            prefetch(first_in(sim, event.port, next_in_turn(sim, port, port.waiting)))
     elif event.event == RESUMES:
         lane = sim.lanes[event.port]
         prefetch(sim.requests[max(lane.send_request, lane.own_request)])
@@ -59,3 +77,5 @@ def anticipate_again(sim: Ranks, lp: int, event: Any) -> None:
         if not event.context & 1:
             who, what = order_key(sim, event.sender, event.context, event.tag)
             prefetch_item(sim, event.receiver, who, what)
+    elif event.event == ARRIVES:
+        prefetch(sim.waiting_packets.cells[sim.waiting_packets.holders[lp].free])

@@ -91,8 +91,10 @@ PORT = record(
     forwards="u1",  # it has carried other nodes' trains
 )
 
+# Its ends are cells of `waiting_packets`.
+QUEUE = record(head="i4", tail="i4")
 # `used` and `promised` count credits for sending; `owed` counts those to return for receiving.
-CHANNEL = record(used="i4", promised="i4", owed="i4", transit_tail="i4", source_tail="i4")
+CHANNEL = record(used="i4", promised="i4", owed="i4", transit=QUEUE, own=QUEUE)
 
 # A message whose last byte has left its node.
 DEPARTURE = record(time_ps="i8", sent_ps="i8", ideal_ps="f4", request="i4")

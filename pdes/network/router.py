@@ -2,9 +2,8 @@
 
 A unit (a packet or a train) is routed as its head arrives. It leaves at once if its port is idle
 and the next buffer has room; otherwise it waits at that port, still holding the buffer that it came
-into, which is how congestion spreads backwards. A port takes its queues in turn: two for each
-virtual channel, one of units in transit and one of the node's own messages. A message gives up one
-unit each time and goes to the back, so a NIC interleaves its messages.
+into, which is how congestion spreads backwards. A node's own message gives up one unit each time
+that it is served and goes to the back, so a NIC interleaves its messages.
 
 Three things save events: an idle port needs no event to become free, credits return in batches, and
 a node that absorbs everything needs no credits at all.
@@ -13,8 +12,7 @@ a node that absorbs everything needs no credits at all.
 from typing import Any
 
 from pdes.engine.core import edit, schedule
-from pdes.engine.pool import free_cell, take_cell
-from pdes.engine.primitives import bit_length, call_hook, copy_record
+from pdes.engine.primitives import call_hook, copy_record
 from pdes.jit import inline, kernel
 from pdes.network.clocks import duration_ps, later
 from pdes.network.fabric import (
@@ -37,6 +35,7 @@ from pdes.network.fabric import (
     port_count,
 )
 from pdes.network.nic import depart, eject
+from pdes.network.queues import dequeue, enqueue, first_in, next_in_turn
 from pdes.network.trains import (
     credit_cost,
     credit_limited_ps,
@@ -77,7 +76,8 @@ def _offer(net: Fabric, packet: Any) -> None:
             packet.unit_bytes = min(packet.left_bytes, LARGEST_UNIT_BYTES)
         ready = _can_start(net, index, packet)
         if not ready and not _slips_in(net, port, packet):
-            _wait(net, index, packet)
+            enqueue(net, index, packet)
+            _wake_when_free(net, index)
             return
         _transmit(net, index, packet, not ready)
         if not own or packet.left_bytes == 0:
@@ -174,7 +174,7 @@ def _slip_start_ps(net: Fabric, index: int, packet: Any) -> int:
     ps_per_byte = net.links[port.link].ps_per_byte
     half_packet_ps = duration_ps((net.payload_bytes + net.header_bytes) // 2, ps_per_byte)
     start_ps = max(min(net.now_ps + half_packet_ps, port.free_ps), net.now_ps)
-    if packet.hops and net.channels[index * net.channel_count + packet.channel].transit_tail:
+    if packet.hops and net.channels[index * net.channel_count + packet.channel].transit.head:
         start_ps = later(start_ps, duration_ps(queue_ahead_bytes(net, port), ps_per_byte))
     return max(start_ps, port.slip_free_ps)
 
@@ -281,39 +281,6 @@ def _release_buffer(net: Fabric, packet: Any, time_ps: int) -> None:
 
 
 @inline
-def _count_waiting(net: Fabric, port: Any, channel: Any, packet: Any, change: int) -> None:
-    channel.promised += change * credits_for(net, port, packet)
-    port.waiting_bytes += change * packet.unit_bytes
-    port.trains_waiting += change * (packet.unit_bytes > net.payload_bytes)
-
-
-@kernel
-def _wait(net: Fabric, index: int, packet: Any) -> None:
-    """Join a port's queue. Each queue is a ring, known by its tail."""
-    port = edit(net, net.ports[index])
-    channel = edit(net, net.channels[index * net.channel_count + packet.channel])
-    cells, own = net.waiting_packets.cells, packet.hops == 0
-    cell = take_cell(net, net.waiting_packets)
-    copy_record(cells[cell], packet)
-    tail = channel.source_tail if own else channel.transit_tail
-    cells[cell].next = cells[tail].next if tail else cell
-    if tail:
-        edit(net, cells[tail]).next = cell
-    _set_tail(channel, own, cell)
-    port.waiting |= 1 << (2 * packet.channel + own)
-    _count_waiting(net, port, channel, packet, 1)
-    _wake_when_free(net, index)
-
-
-@inline
-def _set_tail(channel: Any, own: bool, cell: int) -> None:
-    if own:
-        channel.source_tail = cell
-    else:
-        channel.transit_tail = cell
-
-
-@inline
 def _wake_when_free(net: Fabric, index: int) -> None:
     port = net.ports[index]
     if port.waiting and port.free_ps > net.now_ps and not port.wake_due:
@@ -325,38 +292,15 @@ def _wake_when_free(net: Fabric, index: int) -> None:
 @kernel
 def _serve(net: Fabric, index: int) -> None:
     """Start the next waiting unit that has credits, if the port is idle."""
-    port, cells = net.ports[index], net.waiting_packets.cells
+    port, packet = net.ports[index], net.in_hand[0]
     untried = int(port.waiting) if port.free_ps <= net.now_ps and not port.wake_due else 0
     while untried:
-        first = untried & net.favoured_queues
-        eligible = first if first else untried
-        before_last = eligible & ((1 << port.turn) - 1)
-        queue = bit_length(before_last if before_last else eligible) - 1
-        untried ^= 1 << queue
-        channel = net.channels[index * net.channel_count + queue // 2]
-        tail = channel.source_tail if queue & 1 else channel.transit_tail
-        if _has_room(net, index, cells[cells[tail].next]):
-            packet = _take_head(net, index, queue, tail)
+        number = next_in_turn(net, port, untried)
+        untried ^= 1 << number
+        if _has_room(net, index, first_in(net, index, number)):
+            dequeue(net, index, number, packet)
             _transmit(net, index, packet, False)
             if packet.hops == 0 and packet.left_bytes:
                 _offer(net, packet)
             break
     _wake_when_free(net, index)
-
-
-@inline
-def _take_head(net: Fabric, index: int, queue: int, tail: int) -> Any:
-    port = edit(net, net.ports[index])
-    channel = edit(net, net.channels[index * net.channel_count + queue // 2])
-    cells, packet = net.waiting_packets.cells, net.in_hand[0]
-    head = cells[tail].next
-    copy_record(packet, cells[head])
-    if head == tail:
-        _set_tail(channel, queue & 1 == 1, 0)
-        port.waiting ^= 1 << queue
-    else:
-        edit(net, cells[tail]).next = packet.next
-    free_cell(net, net.waiting_packets, head)
-    port.turn = queue
-    _count_waiting(net, port, channel, packet, -1)
-    return packet

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pdes.errors import InputError
-from pdes.jit import inline, routine
+from pdes.jit import entry, inline
 from pdes.machine.schema import Network
 from pdes.network.fabric import Fabric, random_below
 from pdes.network.routing import arrive_by_switches, divide, divisor, queueing_ps, wrapped
@@ -181,9 +181,10 @@ def span(net: Fabric, here: int, packet: Any) -> int:
     return arrive_by_switches(net, packet, local, between_groups)
 
 
-@routine
-def _count_hops(wiring: Any, ends: Any, hops: Any) -> None:
-    for index, (source, target) in enumerate(ends.T):
+@entry
+def count_hops(wiring: Any, ends: Any, hops: Any) -> None:
+    for index in range(len(hops)):
+        source, target = ends[0, index], ends[1, index]
         start, end = _attachment(wiring, source, 0)[0], _attachment(wiring, target, 0)[0]
         local, between_groups = _links_between(wiring, start, end, target)
         hops[index] = 0 if source == target else 2 + local + between_groups
@@ -203,7 +204,7 @@ class Dragonfly(Topology):
     def hops(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.int64]:
         ends = np.array(np.broadcast_arrays(a, b), np.int64)
         hops = np.empty(ends.shape[1:], np.int64)
-        _count_hops(self.wiring, ends.reshape(2, -1), hops.reshape(-1))
+        count_hops(self.wiring, ends.reshape(2, -1), hops.reshape(-1))
         return hops
 
     def anchors(self) -> NDArray[np.int64]:
