@@ -277,6 +277,17 @@ def test_dumpi_persistent_cancelled_and_wildcard_requests(tmp_path, text):
 
 
 @both_forms
+@pytest.mark.parametrize("tag", [3, -1])
+def test_dumpi_waits_for_a_list_with_null_and_unknown_requests(tmp_path, text, tag):
+    rank = Rank().call("Irecv", tag=tag, request=2).call("Isend", count=8, tag=3, request=3)
+    rank.call("Waitall", count=3, requests=[1, 3, 2]).call("Waitall", count=2, requests=[1, 9])
+    trace = load_trace(write_dumpi(tmp_path, [rank], text))
+    rows = trace.program.rows[["op", "request"]].tolist()
+    assert rows[:3] == [(ops.RECEIVE, 1), (ops.SEND, 1), (ops.WAIT, 1)]
+    assert [(call.name, call.count) for call in trace.origin.skipped] == [("MPI_Waitall", 1)]
+
+
+@both_forms
 def test_dumpi_with_a_rank_missing(tmp_path, text):
     folder = write_dumpi(
         tmp_path, [Rank().call("Comm_size", size=3).compute(1) for _ in range(3)], text

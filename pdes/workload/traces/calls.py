@@ -35,7 +35,8 @@ START       request. Posts the latest PERSISTENT record with that handle.
 WAIT        request, which completed here, in a wait or a successful test. With MATCHED, peer and
             tag say what a receive got; a receive or collective whose peer is UNKNOWN takes all its
             fields from here. With CANCELLED, the operation never ran. If no call that we model
-            made the request, the wait counts as UNSEEN.
+            made the request, the wait counts as UNSEEN. With LISTED instead, it waits for each
+            request in its list, none of which is persistent.
 WAIT_ALL    none. Waits for every open request.
 FREE        request. The operation goes on, but nobody waits for it.
 CANCEL      request. Taken to succeed, unless its WAIT is MATCHED.

@@ -44,7 +44,7 @@ def read_ranks(files: list[str], decode: Callable[[list[str]], Decoded], format:
         counts.append(np.diff(first[decoded.rank_start]))
     source = Source(files, decoded.source.unit)
     calls = Calls(reader.records.finish(), starts_of(np.concatenate(counts)), NAMES, source)
-    calls.data = np.concatenate(reader.data)
+    calls.data, reader.data = np.concatenate(reader.data), []
     reader.finish(calls)
     return lower(calls, format, *describe_hosts(hosts))
 
@@ -61,11 +61,20 @@ def _groups(files: list[str], sizes: list[int]) -> Iterator[list[str]]:
         yield group
 
 
+def _are_plain(calls: Decoded, batches: dict[str, Index]) -> bool:
+    """Whether no request is persistent, cancelled or a wildcard, so that statuses add nothing."""
+    if any(name == "Cancel" or name.endswith("_init") for name in batches):
+        return False
+    receives = batches.get("Irecv")
+    return receives is None or all(ANY not in calls.get(receives, key) for key in ("source", "tag"))
+
+
 class Reader:
     """Each handler in HANDLERS turns the calls of one label into parts."""
 
     calls: Decoded
     types: DataTypes
+    has_plain_requests: bool
 
     def __init__(self, ranks: int, records: RecordList) -> None:
         self.ranks, self.records = ranks, records
@@ -83,6 +92,7 @@ class Reader:
             NAMES[at].removeprefix("MPI_"): order[starts[at] : starts[at + 1]] for at in present
         }
         self.calls, self.types = calls, DataTypes(calls, batches)
+        self.has_plain_requests = _are_plain(calls, batches)
         self.ignored += calls.ignored
         if not calls.ignored:
             finalized = np.diff(np.searchsorted(batches.get("Finalize", []), calls.rank_start))
@@ -163,6 +173,17 @@ class Reader:
         calls = self.calls
         if name.startswith("Test") and not name.endswith("some"):
             index = index[calls.get(index, "flag") != 0]
+        if name.endswith("all") and self.has_plain_requests:
+            lengths, request = calls.items(index, "requests")
+            request[request == NULL_REQUEST] = kinds.NO_REQUEST
+            lists = self.add_lists(lengths, request)
+            yield Part(index, {"kind": kinds.WAIT, "flags": kinds.LISTED, "extra": lists})
+        else:
+            yield self.each_completion(name, index)
+
+    def each_completion(self, name: str, index: Index) -> Part:
+        """A record for each request that completed, with its status."""
+        calls = self.calls
         number: Any = 0
         owner: Index
         if name in ("Wait", "Test"):
@@ -185,7 +206,7 @@ class Reader:
         if known.any():
             peer = np.where(source < 0, NOBODY, source)
             fields |= {"flags": known * kinds.MATCHED, "peer": peer, "tag": tag}
-        yield Part(index, fields, number)
+        return Part(index, fields, number)
 
     def choices(self, name: str, index: Index) -> tuple[Index, Index, Index]:
         """For each request that completed: its call, its number, and its place in the list."""

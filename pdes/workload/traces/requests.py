@@ -1,5 +1,7 @@
 """Ties each non-blocking operation to the wait that completes it."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,7 @@ from pdes.workload.traces.calls import (
     CANCELLED,
     COLLECTIVE,
     FREE,
+    LISTED,
     LOCAL,
     MATCHED,
     MAYBE_INACTIVE,
@@ -26,12 +29,21 @@ from pdes.workload.traces.calls import (
     WAIT,
     WAIT_ALL,
     Calls,
+    Integers,
 )
 from pdes.workload.traces.communicators import Communicators
 from pdes.workload.traces.handles import latest, scatter
 
 Numbers = NDArray[np.int32]
 NEVER = -1  # in place of a waiter
+
+
+class Open(NamedTuple):
+    """A rank's open operations: a hash table by handle, with each bucket's oldest first."""
+
+    head: Numbers
+    tail: Numbers
+    chain: Numbers  # by record: the next in its bucket
 
 
 def expand_persistent(calls: Calls, kinds: NDArray[np.uint8]) -> None:
@@ -63,10 +75,9 @@ def match_requests(calls: Calls, kinds: NDArray[np.uint8]) -> tuple[Numbers, int
     """
     longest = int(np.diff(calls.rank_start).max())
     buckets = np.empty((2, 2 << min(longest.bit_length(), 19)), np.int32)
+    table = Open(buckets[0], buckets[1], np.empty(longest, np.int32))
     waiter = np.empty(len(calls.records), np.int32)
-    chain = np.empty(longest, np.int32)
-    lost = _match(calls.records, calls.rank_start, kinds, buckets, chain, waiter)
-    return waiter, lost
+    return waiter, _match(calls.records, calls.rank_start, calls.data, kinds, table, waiter)
 
 
 def settle_sources(calls: Calls, kinds: NDArray[np.uint8], comms: Communicators) -> None:
@@ -91,16 +102,20 @@ def settle_sources(calls: Calls, kinds: NDArray[np.uint8], comms: Communicators)
 @entry
 def _match(
     records: NDArray[np.void],
-    rank_start: NDArray[np.int64],
+    rank_start: Integers,
+    data: Integers,
     kinds: NDArray[np.uint8],
-    buckets: Numbers,
-    chain: Numbers,
+    room: Open,
     waiter: Numbers,
 ) -> int:
     lost = 0
     for rank in range(len(rank_start) - 1):
-        begin, end = rank_start[rank], rank_start[rank + 1]
-        if _match_rank(records[begin:end], kinds[begin:end], buckets, chain, waiter[begin:end]):
+        begin, end, slots = rank_start[rank], rank_start[rank + 1], 2
+        while slots < min(end - begin, len(room.head)):
+            slots *= 2
+        table = Open(room.head[:slots], room.tail[:slots], room.chain)
+        table.head.fill(-1)
+        if _match_rank(records[begin:end], data, kinds[begin:end], table, waiter[begin:end]):
             lost += _drop_unfinished(records[begin:end], kinds[begin:end])
     return lost
 
@@ -108,74 +123,69 @@ def _match(
 @inline
 def _match_rank(
     records: NDArray[np.void],
+    data: Integers,
     kinds: NDArray[np.uint8],
-    buckets: Numbers,
-    chain: Numbers,
+    table: Open,
     waiter: Numbers,
 ) -> bool:
     """Says whether some operation may have been cancelled, or never described."""
-    # Open operations hang in a hash table by handle, oldest first. Those before `floor` are gone.
-    slots = 2
-    while slots < min(len(records), buckets.shape[1]):
-        slots *= 2
-    head, tail = buckets[0, :slots], buckets[1, :slots]
-    head.fill(-1)
-    floor, leader, doubtful = 0, NEVER, False
+    floor, leader, doubtful = 0, NEVER, False  # operations before `floor` are no longer open
     for index in range(len(records)):
         record = records[index]
-        kind, handle = record["kind"], record["request"]
-        waiter[index], bucket = NEVER, scatter(handle, slots)
-        doubtful |= kind == CANCEL or record["flags"] & CANCELLED != 0 or record["peer"] == UNKNOWN
-        if not record["flags"] & SAME_CALL:
-            leader = NEVER
+        kind, flags = record["kind"], record["flags"]
+        doubtful |= kind == CANCEL or flags & CANCELLED != 0 or record["peer"] == UNKNOWN
+        waiter[index], leader = NEVER, leader if flags & SAME_CALL else NEVER
         if SEND <= kind <= COLLECTIVE and record["comm"] == UNKNOWN:
             record["kind"] = UNSEEN
-        elif SEND <= kind <= COLLECTIVE and handle != NO_REQUEST:
-            chain[index] = -1
-            if head[bucket] < floor:
-                head[bucket] = index
-            else:
-                chain[tail[bucket]] = index
-            tail[bucket] = index
+        elif SEND <= kind <= COLLECTIVE and record["request"] != NO_REQUEST:
+            _append(table, floor, index, record["request"])
         elif kind == WAIT_ALL:
             for post in range(floor, index):
                 if waiter[post] == NEVER:
                     waiter[post] = index
             floor = index
-        elif WAIT <= kind <= CANCEL:
-            previous, post = -1, head[bucket]
-            while post >= floor and records[post]["request"] != handle:
-                previous, post = post, chain[post]
-            if post < floor:
-                _complete_nothing(record)
-            elif kind == CANCEL:
-                records[post]["flags"] |= CANCELLED
-            else:
-                _unlink(head, tail, chain, bucket, previous, post)
-                if kind != FREE:
+        elif kind == WAIT:
+            for number in range(data[record["extra"]] if flags & LISTED else 1):
+                handle = data[record["extra"] + 1 + number] if flags & LISTED else record["request"]
+                post = _find(table, floor, records, handle, True)
+                if post >= floor:
                     waiter[post] = leader = index if leader == NEVER else leader
                     _complete(records[post], record)
+                elif handle != NO_REQUEST and not flags & (MAYBE_INACTIVE | CANCELLED):
+                    record["kind"] = UNSEEN
+        elif FREE <= kind <= CANCEL:
+            post = _find(table, floor, records, record["request"], kind == FREE)
+            if post >= floor and kind == CANCEL:
+                records[post]["flags"] |= CANCELLED
         kinds[index] = record["kind"]
     return doubtful
 
 
 @inline
-def _unlink(
-    head: Numbers, tail: Numbers, chain: Numbers, bucket: int, previous: int, post: int
-) -> None:
-    if previous < 0:
-        head[bucket] = chain[post]
+def _append(table: Open, floor: int, post: int, handle: int) -> None:
+    bucket = scatter(handle, len(table.head))
+    if table.head[bucket] < floor:
+        table.head[bucket] = post
     else:
-        chain[previous] = chain[post]
-    if tail[bucket] == post:
-        tail[bucket] = previous
+        table.chain[table.tail[bucket]] = post
+    table.tail[bucket], table.chain[post] = post, -1
 
 
 @inline
-def _complete_nothing(wait: np.void) -> None:
-    if wait["kind"] == WAIT:
-        harmless = wait["request"] == NO_REQUEST or wait["flags"] & (MAYBE_INACTIVE | CANCELLED)
-        wait["kind"] = POLL if harmless else UNSEEN
+def _find(table: Open, floor: int, records: NDArray[np.void], handle: int, remove: bool) -> int:
+    """The oldest open operation with this handle, or else a number below `floor`."""
+    bucket = scatter(handle, len(table.head))
+    previous, post = -1, table.head[bucket]
+    while post >= floor and records[post]["request"] != handle:
+        previous, post = post, table.chain[post]
+    if remove and post >= floor:
+        if previous < 0:
+            table.head[bucket] = table.chain[post]
+        else:
+            table.chain[previous] = table.chain[post]
+        if table.tail[bucket] == post:
+            table.tail[bucket] = previous
+    return post
 
 
 @inline
