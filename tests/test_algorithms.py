@@ -13,7 +13,6 @@ import pytest
 
 from pdes import InputError, load_machine
 from pdes.mpi import step as step_module
-from pdes.mpi.algorithms import all_algorithms as registered
 from pdes.mpi.algorithms import (
     choices_for,
     exchanges,
@@ -23,7 +22,7 @@ from pdes.mpi.algorithms import (
     rooted,
     vendors,
 )
-from pdes.plugins import is_built_in
+from pdes.plugins import ALGORITHMS, is_built_in
 from pdes.workload.program import Collective
 
 SIZES = range(1, 34)
@@ -36,7 +35,7 @@ def algorithms(*kinds):
     return [
         pytest.param(kind, function, id=f"{kind.name.lower()}-{name}")
         for kind in kinds
-        for name, function in registered()[kind].items()
+        for name, function in ALGORITHMS[kind].items()
         if is_built_in(function)
     ]
 

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import pdes
-from pdes.mpi.algorithms import all_algorithms
-from pdes.plugins import is_built_in
+from pdes.plugins import ALGORITHMS, is_built_in
 
 SIZES = np.arange(1, 34)
 GROUP_SIZE = np.repeat(SIZES, SIZES)
@@ -127,7 +126,7 @@ def simulated_times(kind, name, term):
 
 ALGORITHMS = [
     (kind.name.lower(), name)
-    for kind, named in all_algorithms().items()
+    for kind, named in ALGORITHMS.items()
     for name, function in named.items()
     if is_built_in(function)
 ]

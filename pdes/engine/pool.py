@@ -10,8 +10,8 @@ from pdes.engine.core import EVENT_ROOM, Engine, edit
 from pdes.engine.state import State, integer, record, table
 from pdes.jit import inline, kernel
 
-BLOCK = 8
-POOL_ROOM = EVENT_ROOM + BLOCK
+LARGEST_BLOCK = 8
+POOL_ROOM = EVENT_ROOM + LARGEST_BLOCK
 HOLDER = record(free="i4", block="i4")
 
 
@@ -19,28 +19,30 @@ class Pool(State):
     """A subclass adds `cells`, a table of records with a `next` field."""
 
     cells: Any
+    # Small blocks waste less, and large ones keep an LP's cells together.
+    block_cells = integer()
     blocks_used = integer()
     holders = table(HOLDER)
     # Each LP's first block, then each block's successor. These links are never rolled back, so a
     # block that a rollback gave up is the next one that its LP takes.
     successors = table("i4")
 
-    def __init__(self, lps: int, cells: int) -> None:
+    def __init__(self, lps: int, cells: int, block_cells: int = LARGEST_BLOCK) -> None:
         super().__init__()
-        self.blocks_used = 1
+        self.block_cells, self.blocks_used = block_cells, 1
         self.allocate("holders", lps)
         self.allocate("cells", cells + 2 * POOL_ROOM)
-        self.allocate("successors", lps + len(self.cells) // BLOCK)
+        self.allocate("successors", lps + len(self.cells) // self.block_cells)
 
     def make_room(self, sim: Engine) -> None:
-        if self.blocks_used * BLOCK + POOL_ROOM > len(self.cells):
+        if self.blocks_used * self.block_cells + POOL_ROOM > len(self.cells):
             sim.enlarge_edited(self, "cells", 2 * len(self.cells))
-            self.enlarge("successors", len(self.holders) + len(self.cells) // BLOCK)
+            self.enlarge("successors", len(self.holders) + len(self.cells) // self.block_cells)
 
 
 @inline
 def pool_has_room(pool: Pool) -> bool:
-    return pool.blocks_used * BLOCK + POOL_ROOM <= len(pool.cells)
+    return pool.blocks_used * pool.block_cells + POOL_ROOM <= len(pool.cells)
 
 
 @inline
@@ -69,6 +71,7 @@ def _take_block(pool: Pool, lp: int) -> None:
         pool.successors[link] = pool.blocks_used
         pool.blocks_used += 1
     holder.block = pool.successors[link]
-    holder.free = holder.block * BLOCK
-    for index in range(holder.free, holder.free + BLOCK):
-        pool.cells[index].next = (index + 1) if (index + 1) % BLOCK else 0
+    holder.free = holder.block * pool.block_cells
+    end = holder.free + pool.block_cells
+    for index in range(holder.free, end):
+        pool.cells[index].next = index + 1 if index + 1 < end else 0

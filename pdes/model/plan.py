@@ -85,7 +85,7 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
 def _reserve_pools(sim: Simulation, plan: Plan) -> None:
     ranks, effort = len(own_ranks(sim)), plan.effort
     messages, pairs = (int(count / plan.workers) for count in (effort.open_messages, effort.pairs))
-    sim.items = ItemPool(sim.nodes, ITEMS_PER_RANK * ranks + messages + 2 * pairs)
+    sim.items = ItemPool(sim.nodes, ITEMS_PER_RANK * ranks + messages + 2 * pairs, block_cells=2)
     sim.reserve_events(EVENTS_PER_RANK * ranks + messages)
     sim.make_room()
 

@@ -26,6 +26,7 @@ from pdes.network.trains import credit_cost, displaced_bytes
 MAX_CHANNELS = 16
 NO_CHANNEL = 255
 NO_REQUEST = -1
+ONE_ROUTE = 16  # a flag: the message has only one minimal route
 CONTROL = 128  # a flag: the message speaks of `size_bytes` but carries none
 TRAIN, PACKET_LEVEL, ANALYTIC = range(3)  # in the order of a scenario's FIDELITIES
 

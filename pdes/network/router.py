@@ -22,6 +22,7 @@ from pdes.network.fabric import (
     DETOURS,
     NO_CHANNEL,
     NO_ROUTE,
+    ONE_ROUTE,
     PORT_WAKES,
     TRAIN,
     Fabric,
@@ -52,7 +53,17 @@ DETOUR_ENDS, DETOUR_MISSING = -1, -2
 def inject(net: Fabric, packet: Any) -> None:
     """Begin to send a node's own message."""
     _count_outflow(net, packet, 1)
+    if net.direct and not net.single_path and not is_small(net, packet):
+        _note_if_one_route(net, packet)
     _offer(net, packet)
+
+
+@inline
+def _note_if_one_route(net: Fabric, packet: Any) -> None:
+    probe = net.in_hand[2]
+    copy_record(probe, packet)
+    call_hook(net.span_rule, (net, net.lp, probe))
+    packet.flags = probe.flags
 
 
 @inline
@@ -113,7 +124,9 @@ def wake(net: Fabric, index: int) -> None:
 def _cut_unit(net: Fabric, packet: Any) -> None:
     unit_bytes = net.payload_bytes
     if net.fidelity == TRAIN and packet.left_bytes > unit_bytes:
-        packets = packets_per_train(net, packets_in(net, packet.size_bytes), packet.size_bytes)
+        has_choice = not net.single_path and not packet.flags & ONE_ROUTE
+        packets = packets_in(net, packet.size_bytes)
+        packets = packets_per_train(net, packets, packet.size_bytes, has_choice)
         unit_bytes = min(packets * unit_bytes, LARGEST_UNIT_BYTES)
     packet.unit_bytes = min(unit_bytes, packet.left_bytes)
     packet.via = -1

@@ -25,7 +25,8 @@ class Routing:
     """`rule` and `span` are plain functions of (net, here, packet), for `jit.hook` to compile.
 
     `span` stands for a whole minimal route. It sets the packet's `hops`, its `flight_ps` and the
-    `port` by which it reaches the target, and returns the port by which it leaves the source.
+    `port` by which it reaches the target, and returns the port by which it leaves the source. On a
+    direct network it sets the flag ONE_ROUTE if there is no other.
     """
 
     name: str

@@ -22,17 +22,19 @@ BUFFERS_IN_A_QUEUE = 2.5
 
 
 @inline
-def packets_per_train(net: Any, packets: int, size_bytes: int) -> int:
-    most = MOST_TRAINS if net.single_path else _most_adaptive_trains(net, size_bytes)
+def packets_per_train(net: Any, packets: int, size_bytes: int, has_choice: bool) -> int:
+    most = MOST_ADAPTIVE_TRAINS if has_choice else MOST_TRAINS
+    if not net.single_path:
+        most = min(most, _share_of_trains(net, size_bytes))
     trains = min(max(packets // FEWEST_PACKETS, 1), most)
     return (packets + trains - 1) // trains
 
 
 @inline
-def _most_adaptive_trains(net: Any, size_bytes: int) -> int:
+def _share_of_trains(net: Any, size_bytes: int) -> int:
     share = size_bytes / max(net.outflows[net.lp].size_bytes, size_bytes)
     trains = int(share * ADAPTIVE_TRAINS_OF_A_NIC * (1 if net.direct else net.nics))
-    return min(max(trains, FEWEST_ADAPTIVE_TRAINS), MOST_ADAPTIVE_TRAINS)
+    return max(trains, FEWEST_ADAPTIVE_TRAINS)
 
 
 @inline

@@ -149,8 +149,9 @@ def wire(net: Fabric, network: Network, topology: Topology, link_kinds: LinkKind
     net.allocate("departures", 8)
     net.allocate("in_hand", 3)
     net.waiting_packets = PacketPool(topology.vertices, 0)
-    if net.fidelity == ANALYTIC:
+    if net.fidelity == ANALYTIC or (net.direct and not net.single_path):
         net.span_rule = hook(routing.span, RULE_ARGUMENTS).address
+    if net.fidelity == ANALYTIC:
         net.allocate("port_gates", topology.port_start[topology.nodes])
         return
     net.routing_rule = hook(routing.rule, RULE_ARGUMENTS).address

@@ -49,10 +49,6 @@ DEFAULTS: dict[Collective, list[dict[str, Any]]] = {
 }
 
 
-def all_algorithms() -> dict[Collective, dict[str, Callable[..., bool]]]:
-    return plugins.ALGORITHMS
-
-
 def find_algorithm(kind: Collective, name: str) -> Callable[..., bool]:
     """A plain function of (call, step), for `jit.hook` to compile."""
     algorithm = plugins.look_up(plugins.ALGORITHMS[kind], name, _algorithm_of(kind))

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from pdes.errors import InputError
 from pdes.jit import inline
 from pdes.machine.schema import Network, plain_name
-from pdes.network.fabric import Fabric, has_credit
+from pdes.network.fabric import ONE_ROUTE, Fabric, has_credit
 from pdes.network.routing import divide, divisor, load_ps
 from pdes.network.topology import LINK, Cabling, Topology
 from pdes.plugins import routing_rule, topology
@@ -102,7 +102,7 @@ def adaptive(net: Fabric, here: int, packet: Any) -> int:
 
 
 def span(net: Fabric, here: int, packet: Any) -> int:
-    first_port, total = -1, 0
+    first_port, total, ways = -1, 0, 0
     here_rest, target_rest = here, packet.target + 0
     for dimension in range(dimensions(net)):
         here_rest, start = split_coordinate(net, dimension, here_rest)
@@ -111,8 +111,10 @@ def span(net: Fabric, here: int, packet: Any) -> int:
             port, hops = shortest_way(net, dimension, start, end)
             first_port = port if total == 0 else first_port
             total += hops
+            ways += ways_round(net, dimension, hops)
             packet.port = port ^ 1
     packet.hops = total
+    packet.flags |= ONE_ROUTE * (ways == 1)
     packet.flight_ps = total * net.links[LINK].latency_ps
     return first_port
 
