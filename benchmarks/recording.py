@@ -133,9 +133,12 @@ def compare(folder: Path, machine: Machine) -> None:
 
 
 def large(folder: Path) -> None:
-    path, source = folder / "lj-32768.pdes", recorded(folder, 27, 30)
-    made = measure([PDES, "extrapolate", source, "--ranks", 32768, "--scaling", "weak", "-o", path])
-    print(f"Made in {made.wall_s:.1f} s: {path.stat().st_size:,} bytes")
+    source = recorded(folder, 27, 30)
+    for ranks in (1_000_000, 32_768):
+        path = folder / f"lj-{ranks}.pdes"
+        options = "--ranks", ranks, "--scaling", "weak", "-o", path
+        made = measure([PDES, "extrapolate", source, *options])
+        print(f"{ranks:,} ranks made in {made.wall_s:.1f} s: {path.stat().st_size:,} bytes")
     print(f"{summarise(path)['p2p_messages']:,} messages", flush=True)
     run = measure([PDES, "run", "bluegene-l", path, "--workers", 1])
     print(f"{run.output}Ran in {run.wall_s:.0f} s and {run.peak_mib:.0f} MiB")

@@ -1,7 +1,7 @@
 """Reads traces of every format into programs, and writes the native one.
 
 `formats` lists the readers. Most of them only decode their files into the table of `calls`, which
-`lowering` turns into a program.
+`lowering` turns into a program through `communicators`, `requests`, `collectives` and `rows`.
 """
 
 from collections.abc import Mapping
