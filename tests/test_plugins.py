@@ -80,7 +80,7 @@ def test_a_plugin_rule_defaults_to_packet_fidelity(tmp_path, torus):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (RULE + "    return (", "line 4: SyntaxError"),
+        (RULE + "    return (", "line 4: .* was never closed"),
         ("import pdes\nimport nothing_at_all", "line 2: ModuleNotFoundError"),
         (
             RULE.replace("'mine'", "'adaptive', 'torus'") + "    pass",

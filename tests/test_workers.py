@@ -45,6 +45,19 @@ def test_the_command_joins_a_launcher(torus):
     assert result["digest"] == pdes.simulate(torus, "halo", ranks=64).digest
 
 
+@pytest.mark.parametrize("failing", [{0}, {1}, {0, 1}])
+def test_bad_input_in_any_of_a_launcher_s_tasks_ends_all_with_one_message(torus, failing):
+    first, second = (
+        ["-n", "1", *COMMAND, "absent.yaml" if task in failing else torus, "halo", "--ranks=8"]
+        for task in range(2)
+    )
+    command = [workers.find_mpiexec(), *first, ":", *second]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 2
+    assert done.stderr.count("absent.yaml") == 1
+    assert ("task 1, on" in done.stderr) == (failing == {1})
+
+
 def test_a_launcher_that_mpi_does_not_know_is_an_error(torus):
     environment = {**os.environ, "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
     command = [*COMMAND, torus, "halo", "--ranks=8"]

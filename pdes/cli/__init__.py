@@ -68,12 +68,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _fail(stop.code, PdesError.exit_status)
         return stop.code or 0
     except PdesError as error:
-        from pdes.engine.workers import is_root
+        from pdes.engine.workers import is_root, share_failure
 
-        # Under a launcher every process reads the same input, and comes to the same end.
-        if not is_root():
-            return error.exit_status
-        return _fail(str(error), error.exit_status)
+        first = share_failure(error)
+        return _fail(str(first), first.exit_status) if is_root() else first.exit_status
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     except MemoryError:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,8 @@ NO_MPI = (
     "more than one worker needs MPI, and none was found. Install it with `pip install mpich` "
     "(the `mpich` extra of pdes), or load your cluster's MPI, or use --workers 1"
 )
+
+_met: list[bool] = []  # whether this task has yet heard from the others
 
 
 class NoWorkersError(InputError):
@@ -54,7 +57,8 @@ def find_mpiexec() -> str | None:
     return beside_python or shutil.which("mpiexec")
 
 
-def launched_world(expected: int) -> Any:
+def launched_world(expected: int, failure: PdesError | None = None) -> Any:
+    """MPI's world. The first call raises the failure, if any task brings one."""
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -64,7 +68,31 @@ def launched_world(expected: int) -> Any:
             f"the launcher started {expected} tasks, but MPI sees {MPI.COMM_WORLD.size}. "
             f"Use the launcher that belongs to {MPI.get_vendor()[0]}, which mpi4py loaded"
         )
+    if not _met:
+        _met.append(True)
+        _raise_first(MPI.COMM_WORLD.allgather((failure, socket.gethostname())))
     return MPI.COMM_WORLD
+
+
+def _raise_first(reports: list[tuple[PdesError | None, str]]) -> None:
+    for task, (failure, host) in enumerate(reports):
+        if failure:
+            raise type(failure)(f"task {task}, on {host}: {failure}") if task else failure
+
+
+def share_failure(failure: PdesError) -> PdesError:
+    """Tell a launcher's other tasks, which would wait for ever, and return the error to report.
+
+    One may fail alone, since hosts differ in their files and their memory.
+    """
+    if launched()[0] > 1:
+        try:
+            launched_world(launched()[0], failure)
+        except NoWorkersError:
+            pass
+        except PdesError as first:
+            return first
+    return failure
 
 
 class Peers:
