@@ -1,8 +1,11 @@
 """What each format can say, and what the shared back end makes of it."""
 
 import json
+import os
 import pickle
 import random
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -285,6 +288,14 @@ def test_dumpi_waits_for_a_list_with_null_and_unknown_requests(tmp_path, text, t
     rows = trace.program.rows[["op", "request"]].tolist()
     assert rows[:3] == [(ops.RECEIVE, 1), (ops.SEND, 1), (ops.WAIT, 1)]
     assert [(call.name, call.count) for call in trace.origin.skipped] == [("MPI_Waitall", 1)]
+
+
+def test_a_matched_wildcard_is_read_with_the_compiler_off(tmp_path):
+    rank = Rank().call("Irecv", source=-1, request=2).call("Send", count=8)
+    folder = write_dumpi(tmp_path, [rank.call("Wait", request=2, status=[(0, 0, 0)])])
+    command = [sys.executable, "-m", "pdes", "convert", folder, "-o", tmp_path / "out.pdes"]
+    subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
+    assert rows_of(tmp_path / "out.pdes", ops.RECEIVE, "peer") == [(0,)]
 
 
 @both_forms

@@ -79,7 +79,7 @@ def _mark(record: np.void, kind: int, time: int) -> None:
 @inline
 def _close(record: np.void, regions: Regions, name: int, entered: int, left: int) -> None:
     record["name"], record["enter_ns"], record["exit_ns"] = name, entered, left
-    record["flags"] &= ~SAME_CALL
+    record["flags"] &= ~np.uint16(SAME_CALL)
     if record["kind"] == SEND:
         record["flags"] |= regions.flags[name]
         record["peer"] = NOBODY if record["peer"] < 0 else record["peer"]

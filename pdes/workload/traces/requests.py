@@ -193,12 +193,12 @@ def _complete(post: np.void, wait: np.void) -> None:
     post["flags"] |= wait["flags"] & CANCELLED
     if not wait["flags"] & MATCHED:
         return
-    post["flags"] &= ~CANCELLED
+    post["flags"] &= ~np.uint16(CANCELLED)
     if post["peer"] == UNKNOWN:
         post["variant"], post["comm"] = wait["variant"], wait["comm"]
         post["peer"], post["tag"] = wait["peer"], wait["tag"]
         post["size"], post["extra"] = wait["size"], wait["extra"]
-        post["flags"] |= wait["flags"] & ~SAME_CALL
+        post["flags"] |= wait["flags"] & ~np.uint16(SAME_CALL)
         if wait["comm"] == UNKNOWN:
             post["kind"] = wait["kind"] = UNSEEN
     elif post["kind"] == RECEIVE:
