@@ -122,3 +122,13 @@ def test_show_gives_a_machines_size_and_standing(cli, torus):
 def test_show_describes_each_workload(cli, name):
     status, out, _ = cli("show", name)
     assert status == 0 and out.startswith(name) and len(out.splitlines()) > 3
+
+
+@pytest.mark.parametrize("flag", ["--report", "--timeline", "--links"])
+def test_an_output_never_replaces_an_input(cli, tmp_path, flag):
+    machine = tmp_path / "mine.yaml"
+    machine.write_text("extends: fat-tree\n")
+    status, _, errors = cli("run", machine, "pingpong", flag, machine)
+    assert status == 2
+    assert "one of the inputs" in errors
+    assert machine.read_text() == "extends: fat-tree\n"

@@ -235,7 +235,7 @@ def test_map_keeps_its_input(cli, torus, tmp_path):
     (nodes := tmp_path / "nodes").write_text("cn1\ncn2\n")
     status, _, err = cli("map", torus, "halo", "--ranks", 2, "--allocation", nodes, "-o", nodes)
     assert (status, nodes.read_text()) == (2, "cn1\ncn2\n")
-    assert "is the allocation file" in err
+    assert "one of the inputs" in err
 
 
 @pytest.mark.parametrize(

@@ -534,8 +534,8 @@ def test_a_native_file_is_checked(tmp_path, member, change, message):
 def test_convert_refuses_what_would_lose_something(tmp_path, cli):
     path = write_text(tmp_path, BY_HAND)
     for words, message in [
-        ((path, "-o", path), "the workload itself"),
-        ((tmp_path, "-o", path), "or a part of it"),
+        ((path, "-o", path), "one of the inputs"),
+        ((tmp_path, "-o", path), "or a part of one"),
         ((path, "-o", tmp_path / "t", "--ranks", 8), "has 4 ranks"),
         (("halo", "-o", tmp_path / "t"), "needs --ranks"),
     ]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pdes.cli import options
 from pdes.cli.text import table
 from pdes.errors import InputError
+from pdes.outputs import protect
 
 if TYPE_CHECKING:
     from pdes.study.calibrate import Residuals
@@ -45,12 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from pdes.engine.workers import is_root
     from pdes.machine.load import find_machine
-    from pdes.study.calibrate import calibrate, refuse_to_replace
+    from pdes.study.calibrate import calibrate
 
     if not arguments.files and not arguments.local:
         raise InputError("give a machine and then files of results, or --local")
-    inputs = [find_machine(arguments.machine), *map(Path, arguments.files)]
-    refuse_to_replace(arguments.output, inputs)
+    protect([find_machine(arguments.machine), *arguments.files], arguments.output)
     calibration = calibrate(
         arguments.machine,
         arguments.files,

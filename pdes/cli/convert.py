@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from pdes.cli import options
 from pdes.errors import InputError
+from pdes.outputs import protect
 
 if TYPE_CHECKING:
     from pdes.workload.traces import Trace
@@ -32,7 +33,7 @@ def main(arguments: argparse.Namespace) -> None:
 
     source, output = arguments.workload, arguments.output
     keywords = options.scenario_keywords(arguments)
-    protect(find_workload(source), output)
+    protect([find_workload(source)], output)
     if is_app(source):
         if arguments.ranks is None:
             raise InputError(f"{source} is an app, so it needs --ranks")
@@ -46,16 +47,6 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.ranks not in (None, ranks):
         raise InputError(f"{source} has {ranks:,} ranks; `pdes extrapolate` makes other sizes")
     save(trace, output)
-
-
-def protect(source: Path, output: Path) -> None:
-    """Refuse an output that would replace the source, or a file in the source's folder."""
-    if output.exists() and (
-        output.samefile(source) or output.resolve().is_relative_to(source.resolve())
-    ):
-        raise InputError(
-            f"{output} is the workload itself, or a part of it; choose another name for the output"
-        )
 
 
 def save(trace: "Trace", output: Path) -> None:

@@ -4,8 +4,9 @@ import argparse
 import re
 
 from pdes.cli import options
-from pdes.cli.convert import protect, save
+from pdes.cli.convert import save
 from pdes.errors import InputError
+from pdes.outputs import protect
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,5 +44,5 @@ def main(arguments: argparse.Namespace) -> None:
     for path in paths:
         if is_app(path):
             raise InputError(f"{path} is an app, which runs at any size: give --ranks to pdes run")
-        protect(path, output)
+    protect(paths, output)
     save(extrapolate_trace_files(paths, arguments.ranks, arguments.scaling, arguments.grid), output)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from pdes.cli import options
 from pdes.cli.text import print_json, table
-from pdes.errors import InputError
+from pdes.outputs import protect
 
 if TYPE_CHECKING:
     from pdes.placement.advice import Advice
@@ -42,7 +41,8 @@ def main(arguments: argparse.Namespace) -> None:
     from pdes.placement.advice import map_ranks
     from pdes.placement.rank_file import FORMATS
 
-    _refuse_to_overwrite_input(arguments)
+    inputs = [*options.input_files(arguments), arguments.hosts, arguments.distances]
+    protect(inputs, arguments.output)
     advice = map_ranks(
         arguments.machine,
         arguments.workload,
@@ -67,16 +67,6 @@ def main(arguments: argparse.Namespace) -> None:
     else:
         print("\n".join(lines), flush=True)
     options.print_notices(advice.notices)
-
-
-def _refuse_to_overwrite_input(arguments: argparse.Namespace) -> None:
-    output = arguments.output
-    if not output or not output.exists():
-        return
-    for name in ("machine", "workload", "allocation", "hosts", "distances"):
-        given = getattr(arguments, name)
-        if given and os.path.isfile(given) and output.samefile(given):
-            raise InputError(f"{output} is the {name} file; write the mapping to another")
 
 
 def _comparison(advice: Advice, mapping: str) -> list[str]:

@@ -115,6 +115,13 @@ def scenario_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return keywords
 
 
+def input_files(arguments: argparse.Namespace) -> list[str]:
+    """The files that a prediction's command line names."""
+    names = ("machine", "workload", "allocation", "mapping")
+    words = [*(getattr(arguments, name) for name in names), *arguments.plugins]
+    return [word for word in words if word and os.path.isfile(word)]
+
+
 def print_notices(notices: Iterable[str]) -> None:
     for notice in notices:
         print(f"note: {notice}", file=sys.stderr)

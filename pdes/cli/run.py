@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pdes.cli import options
 from pdes.cli.text import print_json
+from pdes.outputs import protect
 
 if TYPE_CHECKING:
     from pdes.result import Result
@@ -38,6 +39,8 @@ def main(arguments: argparse.Namespace) -> None:
     from pdes.engine.crew import head_start
     from pdes.engine.workers import is_root
 
+    for output in (arguments.report, arguments.timeline, arguments.links):
+        protect(options.input_files(arguments), output)
     with head_start(arguments.workers) as crew:
         from pdes import api
         from pdes.cli.summary import summary_lines

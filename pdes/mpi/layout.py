@@ -19,6 +19,7 @@ from pdes.workload.program import (
     END,
     FORK,
     HOLD,
+    MAX_SLOTS,
     PEER_COLUMN,
     RECEIVE,
     RELEASE,
@@ -31,7 +32,6 @@ from pdes.workload.program import (
 )
 
 TIMELINE_RANKS = 64
-MOST_REQUESTS = 1 << 28
 USES_REQUEST = sum(1 << op for op in (SEND, RECEIVE, WAIT, FORK, HOLD, RELEASE))
 # Bits of a survey's features, after one for each collective.
 ANY_SOURCE, ANY_TAG, DATAGRAMS = (1 << len(Collective) + bit for bit in range(3))
@@ -60,7 +60,7 @@ def survey(program: Program) -> Survey:
     state.rows, state.first_row, state.values = program.rows, program.first_row, program.values
     state.allocate("layouts", program.ranks + 1)
     if not lay_out(state):
-        raise InputError(f"the workload uses more than {MOST_REQUESTS:,} requests and lanes in all")
+        raise InputError(f"the workload uses more than {MAX_SLOTS:,} requests and lanes in all")
     listed_wildcard = (program.list_peers == ANY).any()
     return Survey(state.layouts, state.features | (ANY_SOURCE if listed_wildcard else 0))
 
@@ -74,7 +74,7 @@ def lay_out(state: Surveyor) -> bool:
             lanes, requests, processors, end_row = _needs(state, rank)
         layout, following = state.layouts[rank], state.layouts[rank + 1]
         most = max(layout.first_request + requests, layout.first_processor + processors)
-        if most > MOST_REQUESTS:
+        if most > MAX_SLOTS:
             return False
         layout.end_row = end_row
         following.first_lane = layout.first_lane + lanes

@@ -6,10 +6,11 @@ from typing import Any
 from pdes.engine.core import edit
 from pdes.engine.state import record
 from pdes.jit import inline
+from pdes.workload.program import LONGEST_RUN_S, PS_PER_SECOND
 
-LONGEST_RUN_PS = 50 * 86400 * 10**12
+LONGEST_RUN_PS = LONGEST_RUN_S * PS_PER_SECOND
 # Times stop here instead of overflowing. Reaching it is an error.
-TOO_LATE_PS = LONGEST_RUN_PS + 10**12
+TOO_LATE_PS = LONGEST_RUN_PS + PS_PER_SECOND
 
 CLOCK = record(free_ps="i8", bulk_until_ps="i8")
 

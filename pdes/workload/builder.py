@@ -17,6 +17,7 @@ from pdes.workload.program import (
     FORK,
     GPU,
     LOOP,
+    MAX_COUNT,
     MAX_RANKS,
     NEXT,
     OWN_PROCESSOR,
@@ -29,10 +30,8 @@ Device = Literal["auto", "host", "gpu"]
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
-LARGEST = 2**62 - 1
 
-
-def whole(value: ArrayLike, name: str, low: int = 0, high: int = LARGEST) -> Integers:
+def whole(value: ArrayLike, name: str, low: int = 0, high: int = MAX_COUNT) -> Integers:
     """Numbers from an app, rounded and checked against a range."""
     array = np.asarray(value)
     if array.dtype.kind == "O":  # Python integers too large for NumPy
@@ -258,7 +257,7 @@ class Builder:
         value: ArrayLike,
         name: str,
         active: NDArray[np.bool_] | None,
-        limits: tuple[int, int] = (0, LARGEST),
+        limits: tuple[int, int] = (0, MAX_COUNT),
         otherwise: int = 0,
     ) -> Integers:
         """A checked operand. What inactive ranks were given is replaced unseen."""

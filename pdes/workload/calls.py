@@ -7,17 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pdes.errors import InputError
-from pdes.workload.builder import LARGEST, Builder, Request
+from pdes.workload.builder import Builder, Request
 from pdes.workload.messages import Messages, store_lists
-from pdes.workload.program import COLLECTIVE, LIST, NOBODY, WORLD, Collective
+from pdes.workload.program import COLLECTIVE, LIST, MAX_COUNT, NOBODY, V_FORMS, WORLD, Collective
 from pdes.workload.tables import Integers
-
-UNEVEN_KINDS = (
-    Collective.GATHER,
-    Collective.SCATTER,
-    Collective.ALLGATHER,
-    Collective.REDUCE_SCATTER,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +54,7 @@ class Collectives(Builder):
 
     def split(self, colour: ArrayLike, key: ArrayLike = 0) -> Comm:
         """Group ranks by colour, in order of key and then of rank. A negative colour is in none."""
-        limits = (-LARGEST, LARGEST)
+        limits = (-MAX_COUNT, MAX_COUNT)
         colours = np.broadcast_to(self._operand(colour, "colour", None, limits), self.ranks)
         keys = np.broadcast_to(self._operand(key, "key", None, limits), self.ranks)
         members = np.lexsort((keys, colours))[np.count_nonzero(colours < 0) :]
@@ -141,7 +134,7 @@ class Collectives(Builder):
     def _sizes(self, kind: Collective, sizes: Integers, comm: Comm) -> dict[str, Integers]:
         if comm.agrees_on(sizes):
             return {"size": sizes}
-        if kind not in UNEVEN_KINDS:
+        if kind not in V_FORMS:
             raise InputError(f"the members of {kind.name.lower()} must all give the same size")
         members = comm._members
         leaders = members[comm.rank[members] == 0]

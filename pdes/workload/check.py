@@ -9,21 +9,27 @@ from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.workload import program as ops
-from pdes.workload.program import ANY, COLUMN_BITS, NOBODY, Collective, Program
+from pdes.workload.program import (
+    ANY,
+    COLUMN_BITS,
+    LARGEST_INT32,
+    MAX_COUNT,
+    MAX_SLOTS,
+    NOBODY,
+    V_FORMS,
+    Collective,
+    Program,
+)
 
 Array = NDArray[Any]
 
 MAX_BYTES = 1 << 50
 MAX_COLLECTIVE_BYTES = 1 << 60  # a size times the members
-MAX_COUNT = (1 << 62) - 1  # picoseconds, flops, and the turns of nested loops
-MAX_SLOTS = 1 << 28  # requests, or lanes, of all ranks together
 MAX_VARIATION = 10
-LARGEST_INT32 = (1 << 31) - 1
 CHUNK = 1 << 20  # values looked at in one go
 BLOCK = 1 << 14  # rows that fit the processor's cache
 NARROW_FIELDS = ("op", "flags", "columns", "kind")
 WIDE_FIELDS = ("comm", "peer", "tag", "request", "variation", "size")
-V_FORMS = [Collective.GATHER, Collective.SCATTER, Collective.ALLGATHER, Collective.REDUCE_SCATTER]
 TYPES = {
     "rows": ops.ROW,
     "first_row": np.int64,
@@ -164,14 +170,6 @@ class _Rows:
         for owner, index in _spans(starts[segment], counts[segment]):
             yield rows[owner], ranks[index]
 
-    def value(self, name: str, rows: Array, ranks: Array) -> Array:
-        values = self[name][rows].astype(np.int64)
-        in_column = self.columns[rows] & COLUMN_BITS[name] > 0
-        if in_column.all():
-            return self.program.values[values + ranks]
-        values[in_column] = self.program.values[values[in_column] + ranks[in_column]]
-        return values
-
     def refuse(
         self, wrong: Array, problem: str, rows: Array | None = None, ranks: Array | None = None,
         values: Array | None = None,
@@ -213,7 +211,7 @@ class _Rows:
             values = self[name][plain]
             self.refuse(outside(values), problem, plain, values=values)
         for rows, ranks in self.uses(chosen & in_column, name):
-            values = self.value(name, rows, ranks)
+            values = self.program.operand(rows, name, ranks)
             self.refuse(outside(values), problem, rows, ranks, values)
 
     def are(self, *kinds: int) -> Array:
@@ -342,9 +340,9 @@ def _check_collectives(rows: _Rows) -> None:
 
     def calls(chosen: Array, *names: str) -> Iterator[tuple[Array, ...]]:
         for row, rank in rows.uses(chosen, "comm", *names):
-            comm = rows.value("comm", row, rank)
+            comm = rows.program.operand(row, "comm", rank)
             row, rank, comm = (array[comm != NOBODY] for array in (row, rank, comm))
-            yield row, rank, comm, *(rows.value(name, row, rank) for name in names)
+            yield row, rank, comm, *(rows.program.operand(row, name, rank) for name in names)
 
     collectives = rows.are(ops.COLLECTIVE)
     for row, rank, comm, root, size in calls(collectives, "peer", "size"):

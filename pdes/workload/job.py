@@ -21,9 +21,7 @@ from pdes.workload.program import BLOCKING, NOBODY, PS_PER_SECOND, Merit, Progra
 
 Peers = ArrayLike | Messages
 SEND_MODES = {"standard": 0, "synchronous": ops.SYNCHRONOUS, "buffered": ops.BUFFERED}
-LARGEST_TAG = 2**31 - 1
 MAX_LISTED = 150_000_000  # about 8 GB while it is sorted
-LONGEST_S = 50 * 86400
 
 
 class MessageOptions(TypedDict, total=False):
@@ -131,7 +129,7 @@ class Job(Collectives):
         active = self._active(where)
         if seconds is not None:
             time_s = self._per_rank(seconds, "seconds")
-            self._operand(time_s, "seconds", active, (0, LONGEST_S))
+            self._operand(time_s, "seconds", active, (0, ops.LONGEST_RUN_S))
             size = self._operand(time_s * float(PS_PER_SECOND), "seconds", active)
             if variation == "exponential":
                 self._tables.add_row(ops.COMPUTE, size=size, flags=ops.EXPONENTIAL)
@@ -238,7 +236,7 @@ class Job(Collectives):
 
     def measure_traffic(self, start_s: float, end_s: float) -> None:
         """Report the throughput and latency of injected traffic over this span of time."""
-        if not 0 <= start_s < end_s <= LONGEST_S:
+        if not 0 <= start_s < end_s <= ops.LONGEST_RUN_S:
             raise InputError(f"cannot measure traffic from {start_s} s to {end_s} s")
         self._window_ps = (round(start_s * PS_PER_SECOND), round(end_s * PS_PER_SECOND))
 
@@ -298,7 +296,7 @@ class Job(Collectives):
             known = ", ".join(MessageOptions.__annotations__)
             raise InputError(f"a message has no option {unknown.pop()}; it takes {known}")
         active = self._active(options.get("where"))
-        tags = (0 if sending else ops.ANY, LARGEST_TAG)
+        tags = (0 if sending else ops.ANY, ops.LARGEST_INT32)
         operands: dict[str, Any] = {
             "tag": self._operand(options.get("tag", 0), "tag", active, tags),
             "flags": self._gpu_flag(options.get("gpu")) | (ops.PACK if options.get("pack") else 0),

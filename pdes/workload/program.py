@@ -59,6 +59,10 @@ from numpy.typing import ArrayLike, NDArray
 
 PS_PER_SECOND = 10**12
 MAX_RANKS = 1 << 24
+MAX_COUNT = (1 << 62) - 1  # picoseconds, flops, and the turns of nested loops
+MAX_SLOTS = 1 << 28  # requests, or lanes, of all ranks together
+LARGEST_INT32 = (1 << 31) - 1
+LONGEST_RUN_S = 50 * 86400
 
 # Ops. These are plain integers because kernels compile them in as constants.
 END, COMPUTE, WORK, SEND, RECEIVE, WAIT, COLLECTIVE, COPY = range(8)
@@ -101,6 +105,9 @@ class Collective(IntEnum):
     REDUCE_SCATTER = 9
     SCAN = 10
 
+
+# Those that take a list of block sizes.
+V_FORMS = (Collective.GATHER, Collective.SCATTER, Collective.ALLGATHER, Collective.REDUCE_SCATTER)
 
 ROW = np.dtype(
     [

@@ -16,6 +16,7 @@ from pdes.machine.layers import overrides_layer
 from pdes.machine.load import find_machine, load_machine
 from pdes.machine.schema import Machine
 from pdes.machine.units import format_bytes
+from pdes.outputs import protect
 from pdes.study.calibrate.benchmarks import Curve, predict
 from pdes.study.calibrate.draft import Draft
 from pdes.study.calibrate.fitting import fit_curves
@@ -48,7 +49,7 @@ class Calibration:
     def save(self, path: PathName) -> None:
         """Write a machine file that extends the original."""
         path = Path(path)
-        refuse_to_replace(path, [self.original])
+        protect([self.original], path)
         parent = os.path.relpath(self.original.resolve(), path.resolve().parent)
         name = self.original.stem
         if self.original == bundled.find("machines", name) and not (path.parent / name).exists():
@@ -56,11 +57,6 @@ class Calibration:
         keys = {"extends": parent, **overrides_layer(self.changes).data}
         text = yaml.safe_dump(keys, sort_keys=False, default_flow_style=None, width=200)
         path.write_text(f"# Fitted by `pdes calibrate`.\n{text}", encoding="utf-8")
-
-
-def refuse_to_replace(output: Path, inputs: Iterable[Path]) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is one of the inputs; write the fitted machine to a new file")
 
 
 def calibrate(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.errors import InputError
-from pdes.workload.check import LARGEST_INT32
+from pdes.workload.program import LARGEST_INT32
 from pdes.workload.traces.calls import Index, Integers, Source
 from pdes.workload.traces.dumpi import read_ranks
 from pdes.workload.traces.dumpi_decoded import NAMES, Decoded, rank_files

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.jit import entry, inline
-from pdes.workload.check import LARGEST_INT32, MAX_BYTES
-from pdes.workload.program import ANY, COMPUTE, RECEIVE, SEND, Program
+from pdes.workload.check import MAX_BYTES
+from pdes.workload.program import ANY, COMPUTE, LARGEST_INT32, RECEIVE, SEND, Program
 from pdes.workload.traces.calls import MAX_GAP_NS, Source, check_ranks
 from pdes.workload.traces.goal_lanes import EDGE, NODE, NONE, Graph, lay_out_lanes
 from pdes.workload.traces.tokens import WORD, Lines, Tokens, read_bytes, tokenise

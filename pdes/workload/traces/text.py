@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.machine.messages import nearest
 from pdes.machine.units import DECIMAL, SIZE, TIME
-from pdes.workload.check import LARGEST_INT32
-from pdes.workload.program import ANY, PS_PER_SECOND, SYNCHRONOUS, WORLD, Collective
+from pdes.workload.program import ANY, LARGEST_INT32, PS_PER_SECOND, SYNCHRONOUS, WORLD, Collective
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.assembly import Part, RecordList, assemble
 from pdes.workload.traces.calls import Calls, Index, Source, spread, starts_of

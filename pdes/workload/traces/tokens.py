@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from pdes.errors import InputError
 from pdes.jit import entry, inline
-from pdes.workload.check import LARGEST_INT32
+from pdes.workload.program import LARGEST_INT32
 from pdes.workload.traces.calls import Index, starts_of
 
 Tokens = NDArray[np.float64]
