@@ -3,7 +3,7 @@
 #  [2] github.com/glennklockwood/limelead-quartz-content, systems/Frontier.md and Slingshot.md
 #  [3] timings of LUMI, which has the same nodes and network, in github.com/HLC-Lab/pico
 description: Frontier, 9,408 nodes with 8 MI250X dies each in a Slingshot dragonfly
-validation: Validated. The median error is 5% for a WENO solver (16 to 1,024 nodes); 19% for allreduce on its twin LUMI (16 nodes).
+validation: Validated. The median error is 4% for a WENO solver (16 to 1,024 nodes); 19% for allreduce on its twin LUMI (16 nodes).
 node:
   ranks: 8                    # one for each GPU die [1]
   flops: 2 Tflop/s            # estimate: 64 cores [1]

@@ -3,7 +3,7 @@
 #  [2] the same repository, images/summit_node_architecture.png
 #  [3] timings in github.com/bienz2/BenchPress, benchmarks/summit (Bienz et al., arXiv 2010.10378)
 description: Summit, 4,608 nodes with 6 V100 each in a two-rail fat tree
-validation: Validated. The median error is 6% for a send to every rank (4 to 8 nodes); 8% for many ping-pongs at once (2 nodes); 14% for the library's allreduce and alltoallv (4 to 8 nodes).
+validation: Validated. The median error is 7% for a send to every rank (4 to 8 nodes); 8% for many ping-pongs at once (2 nodes); 14% for the library's allreduce and alltoallv (4 to 8 nodes).
 node:
   ranks: 6                    # one for each GPU [1]
   sockets: 2                  # [1]
