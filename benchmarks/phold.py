@@ -70,7 +70,7 @@ def work(options, world=None, report=None):
     Phold.advance.compile((Phold._numba_type_,))  # before the clock starts
     start(sim, options.events)
     if options.sync == "optimistic":
-        sim.window.open()
+        sim.window.open(options.workers)
     if world:
         sim.post.connect(world)
         world.Barrier()

@@ -23,18 +23,18 @@ APPS = ("pingpong", "collective", "halo", "ljs", "fft", "kmc", "stencil", "hpgmg
 # Long enough that workers might pay.
 LONG_JOBS = (
     "bluegene-l ljs --ranks 8192",
-    "bluegene-l kmc --ranks 8192",
-    "bluegene-q stencil --ranks 4096 -p steps=6",
+    "bluegene-q kmc --ranks 2048 -p cycles=4",
     "frontier kmc",
     "fugaku ljs",
     "fugaku halo --ranks 8192",
     "summit fft --ranks 6144 -p n=1024",
     "summit kmc",
-    "gpu-cluster hpgmg --ranks 1728",
+    "gpu-cluster hpgmg --ranks 1000",
     "taihulight ljs --ranks 2048 -p steps=50",
     "fat-tree collective --ranks 2048 -p op=alltoall -p size=16KiB",
     "dgx-h100 kmc",
 )
+MODES = ("--workers 1", "", "--workers 2 --sync conservative", "--workers 2")
 
 
 def scattered(job):
@@ -84,19 +84,24 @@ def apps():
         print(table_row([machine, *cells]), flush=True)
 
 
-def defaults():
-    """The default choice of workers against one."""
-    print(table_head("Job", "One worker", "Default", "Its workers"))
+def workers():
+    """The default against one worker, as whole processes; then the two modes' event loops."""
+    print(table_head("Job", "One worker", "Default", "Its workers", "Conservative", "Optimistic"))
     for job in LONG_JOBS:
-        command = [PDES, "run", *job.split(), "--json"]
-        alone, chosen = measure([*command, "--workers", "1"]), measure(command)
-        first, second = json.loads(alone.output), json.loads(chosen.output)
-        assert first["digest"] == second["digest"]
-        times = (f"{run.wall_s:.1f} s" for run in (alone, chosen))
-        print(table_row([f"`{job}`", *times, second["engine"]["workers"]]), flush=True)
+        runs = [_best_of_two(f"{job} {mode}") for mode in MODES]
+        results = [json.loads(run.output) for run in runs]
+        assert len({result["digest"] for result in results}) == 1
+        whole = [f"{run.wall_s:.1f} s" for run in runs[:2]]
+        loops = [f"{result['engine']['wall_s']:.2f} s" for result in results[2:]]
+        print(table_row([f"`{job}`", *whole, results[1]["engine"]["workers"], *loops]), flush=True)
 
 
-PARTS = {"networks": networks, "apps": apps, "defaults": defaults}
+def _best_of_two(job):
+    runs = [measure([PDES, "run", *job.split(), "--json"]) for _ in range(2)]
+    return min(runs, key=lambda run: run.wall_s)
+
+
+PARTS = {"networks": networks, "apps": apps, "workers": workers}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -89,6 +89,7 @@ class Engine(State):
     # How many rounds the events so far would have needed without speculation, about.
     horizons = integer()
     horizon_ps = integer()
+    horizon_events = integer()
     # A lone worker may be given the owners that several would have. It then counts the rounds that
     # they would need at best, if each ran until the first event to cross between them was due.
     rehearsed_owner = table("i2")

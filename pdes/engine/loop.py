@@ -59,7 +59,9 @@ def run_round(sim: Any, pause_at: int) -> int:
 
 @inline
 def _speculate_before_ps(sim: Any) -> int:
-    if sim.round_events >= sim.window.events:
+    # A burst of events will fill its own round, and would be much to undo.
+    in_burst = sim.horizon_events > 2 * sim.window.full_events
+    if in_burst or sim.round_events >= sim.window.events:
         return 0
     # A worker that is far ahead still repairs its past, but goes no further.
     return NEVER if sim.uncommitted < 2 * sim.window.events else sim.frontier_ps
@@ -91,8 +93,7 @@ def _step(sim: Any, safe_before_ps: int) -> None:
         return
     _look_ahead(sim)
     sim.now_ps, sim.lp = entry.time_ps, entry.lp
-    if entry.time_ps >= sim.horizon_ps:
-        sim.horizons, sim.horizon_ps = sim.horizons + 1, entry.time_ps + sim.lookahead_ps
+    _count_in_horizon(sim)
     sim.handled += 1
     sim.round_events += 1
     sim.speculating = entry.time_ps >= safe_before_ps
@@ -104,6 +105,14 @@ def _step(sim: Any, safe_before_ps: int) -> None:
         past.saved_end, past.sent_end = sim.saved_end, sim.sent_end
     else:
         free_slot(sim, entry.slot)
+
+
+@inline
+def _count_in_horizon(sim: Any) -> None:
+    if sim.now_ps >= sim.horizon_ps:
+        sim.horizons, sim.horizon_events = sim.horizons + 1, 0
+        sim.horizon_ps = sim.now_ps + sim.lookahead_ps
+    sim.horizon_events += sim.now_ps >= sim.horizon_ps - sim.lookahead_ps
 
 
 @inline

@@ -1,5 +1,6 @@
 """How far a worker speculates: the number of events at which its rounds stop running ahead."""
 
+import math
 from typing import Any
 
 from pdes.engine.primitives import bit_length
@@ -19,13 +20,16 @@ class Window(State):
     events = integer()
     # What `events` is whenever the window is open.
     open_events = integer()
+    # So many within one lookahead make a round worth its cost.
+    full_events = integer()
     # The worker's counts at the last tuning.
     handled = integer()
     rolled_back = integer()
     horizons = integer()
 
-    def open(self) -> None:
+    def open(self, workers: int) -> None:
         self.optimistic, self.events, self.open_events = True, FIRST, FIRST
+        self.full_events = FULL_ROUND_EVENTS * (workers - 1).bit_length()
 
 
 @kernel
@@ -35,13 +39,12 @@ def tune(sim: Any) -> None:
     handled, undone = sim.handled - window.handled, sim.rolled_back - window.rolled_back
     safe_rounds = max(sim.horizons - window.horizons, ROUNDS_BETWEEN_TUNING)
     window.handled, window.rolled_back, window.horizons = sim.handled, sim.rolled_back, sim.horizons
-    # Once safe rounds are full, saving state costs more than the rounds that it spares.
-    if handled - undone > FULL_ROUND_EVENTS * levels * safe_rounds:
-        window.events = 0
-        return
     tolerated = max(TOLERATED_SHARE * handled, TOLERATED_EVENTS * levels * ROUNDS_BETWEEN_TUNING)
     if undone > tolerated:
-        window.open_events = max(window.open_events * 2 // 3, SMALLEST)
-    elif undone < tolerated / 2:
+        shrinkage = max(math.sqrt(tolerated / undone), 0.5)
+        window.open_events = max(int(shrinkage * window.open_events), SMALLEST)
+    elif undone < tolerated / 2 and window.events:
         window.open_events = min(window.open_events * 5 // 4, LARGEST)
-    window.events = window.open_events
+    # Once safe rounds are full, saving state costs more than the rounds that it spares.
+    is_full = handled - undone > window.full_events * safe_rounds
+    window.events = 0 if is_full else window.open_events

@@ -70,7 +70,7 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
     sim.seed, sim.fidelity = scenario.seed, FIDELITIES.index(scenario.fidelity)
     sim.homes = plan.homes
     if plan.optimistic:
-        sim.window.open()
+        sim.window.open(plan.workers)
     wire(sim, machine.network, scenario.topology, plan.link_kinds)
     set_up_nodes(sim, machine.node, scenario.ranks_per_node)
     set_up_speeds(sim, machine, scenario.ranks_per_node)

@@ -10,12 +10,12 @@ from pdes.model.plan import Plan, partition
 from pdes.model.simulation import Simulation
 
 # Fitted to two workers on one host. A round costs this for each level of its reduction.
-START_S, ROUND_S = 0.9, 3e-6
+START_S, ROUND_S = 1.2, 3e-6
 # The cost of an event against its cost on one worker, with uneven loads allowed for.
 SAFE_COST, SPECULATIVE_COST = 1.2, 1.5
 # A window that tunes itself takes more rounds than one that knew the future.
 SPECULATIVE_ROUNDS = 3
-OVERESTIMATE = 2  # how far too high an estimate of events may be
+OVERESTIMATE = 4  # how far too high an estimate of events may be
 FEWEST_EVENTS = 1_000_000
 # Later than this share of the job, too much work would be thrown away.
 LAST_CHANCE = 0.3
