@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pdes.engine.mpi_post import MpiPost
 from pdes.engine.primitives import address_of, copy_record, read_word, size_of
-from pdes.engine.queue import Queue, push
+from pdes.engine.queue import NEVER, Queue, push
 from pdes.engine.sorting import ENTRY
 from pdes.engine.state import State, integer, part, record, table
 from pdes.engine.window import Window
@@ -211,18 +211,20 @@ def schedule(sim: Any, lp: int, time_ps: int) -> Any:
     if is_remote(sim, lp):
         assert time_ps >= sim.now_ps + sim.lookahead_ps, "an event between workers is too soon"
         return add_to_outbox(sim, entry).event
-    if len(sim.rehearsed_owner) and sim.rehearsed_owner[lp] != sim.rehearsed_owner[sim.lp]:
-        _count_crossing(sim, time_ps)
+    if len(sim.rehearsed_owner):
+        _count_crossing(sim, lp, time_ps)
     entry.slot = take_slot(sim)
     push(sim.queue, entry)
     return sim.events[entry.slot]
 
 
 @inline
-def _count_crossing(sim: Any, time_ps: int) -> None:
-    is_new_round = sim.now_ps >= sim.crossing_ps
-    sim.crossings += is_new_round
-    sim.crossing_ps = time_ps if is_new_round else min(sim.crossing_ps, time_ps)
+def _count_crossing(sim: Any, lp: int, time_ps: int) -> None:
+    if sim.now_ps >= sim.crossing_ps:
+        sim.crossings, sim.crossing_ps = sim.crossings + 1, NEVER
+    # Arithmetic, because a branch here could not be predicted.
+    stays = sim.rehearsed_owner[lp] == sim.rehearsed_owner[sim.lp]
+    sim.crossing_ps = min(sim.crossing_ps, time_ps | (stays * NEVER))
 
 
 @inline
