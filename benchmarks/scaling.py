@@ -12,9 +12,9 @@ import pdes.api
 from pdes.model.run import run_here
 
 TORUS = Path(__file__).parents[1] / "tests" / "data" / "torus-8.yaml"
-LJS = "bluegene-l ljs --ranks 32768 -p steps=20"
+LJS = "bluegene-l ljs --ranks 32768"
 FFT = "bluegene-l fft --ranks 16384 -p n=256"
-SPARSE_FFT = "summit fft --ranks 1536 -p n=1024"
+SPARSE_FFT = "summit fft --ranks 6144 -p n=1024"
 SMALL = "bluegene-l ljs --ranks 512 -p steps=20"
 KMC = "bluegene-l kmc --ranks 4096 -p cycles=6"
 MODES = ("--workers 1", "--workers 2 --sync conservative", "--workers 2")
@@ -90,6 +90,7 @@ def counts():
 ONE = "--workers 1"
 PARTS = {
     "ljs": lambda: compare_workers(LJS),
+    "short-ljs": lambda: compare_workers(f"{LJS} -p steps=20"),
     "fft": lambda: compare_workers(FFT),
     "sparse-fft": lambda: compare_workers(SPARSE_FFT),
     "kmc": lambda: compare_workers(KMC),

@@ -94,6 +94,7 @@ def test_the_default_takes_cores_only_where_they_pay(torus, monkeypatch):
         return pdes.simulate(torus, build, **options).engine.processes
 
     assert workers_for(0.0) == 2
+    assert workers_for(0.0, ranks_per_node=2048) == 1  # a node cannot be split
     # Ranks that drift apart leave few events within a link latency.
     assert workers_for(0.5, sync="conservative") == 1
     monkeypatch.setattr(workers.shutil, "which", lambda *_, **__: "false")  # a broken launcher

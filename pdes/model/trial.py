@@ -5,18 +5,22 @@ It leans towards one worker, so that the default is not the slower choice.
 
 import time
 
+import numpy as np
+
 from pdes.host import idle_cores
 from pdes.model.plan import Plan, partition
 from pdes.model.simulation import Simulation
 
 # Fitted to two workers on one host. A round costs this for each level of its reduction.
 START_S, ROUND_S = 1.2, 3e-6
-# The cost of an event against its cost on one worker, with uneven loads allowed for.
+# The cost of an event against its cost on one worker, with the waits of a round.
 SAFE_COST, SPECULATIVE_COST = 1.2, 1.5
 # A window that tunes itself takes more rounds than one that knew the future.
 SPECULATIVE_ROUNDS = 3
 OVERESTIMATE = 4  # how far too high an estimate of events may be
 FEWEST_EVENTS = 1_000_000
+# With fewer, the job is a chain of events, however evenly they fall among the workers.
+PENDING_EVENTS_PER_WORKER = 16
 # Later than this share of the job, too much work would be thrown away.
 LAST_CHANCE = 0.3
 
@@ -42,17 +46,15 @@ class Trial:
         if done > LAST_CHANCE:
             sim.allocate("rehearsed_owner", 0)
             return
-
-        def left_s(workers: int) -> float:
-            if workers == 1:
-                return spent_s / done - spent_s
-            return START_S + self._parallel_s(workers, spent_s) / done
-
-        best = min(range(1, self.cores + 1), key=left_s)
-        if best > 1:
-            best = min(range(1, min(best, max(idle_cores(), 1)) + 1), key=left_s)
-        if best > 1:
-            raise WorkersWouldPay(best)
+        alone_s = spent_s / done - spent_s
+        most = min(self.cores, sim.queue.count // PENDING_EVENTS_PER_WORKER)
+        counts = [most >> halvings for halvings in range(most.bit_length() - 1)]
+        times_s = {count: START_S + self._parallel_s(count, spent_s) / done for count in counts}
+        quicker = sorted((n for n in counts if times_s[n] < alone_s), key=times_s.__getitem__)
+        idle = idle_cores() if quicker else 0  # which takes a while to find out
+        for workers in quicker:
+            if workers <= idle:
+                raise WorkersWouldPay(workers)
 
     def _share_done(self) -> float:
         """Messages are counted as they are posted, which overstates it when they come in bursts."""
@@ -64,7 +66,8 @@ class Trial:
     def _parallel_s(self, workers: int, spent_s: float) -> float:
         """How long the events so far would have taken."""
         sim, round_s = self.sim, ROUND_S * (workers - 1).bit_length()
-        safe_s = SAFE_COST * spent_s / workers + round_s * sim.horizons
-        speculative_s = SPECULATIVE_COST * spent_s / workers
-        speculative_s += round_s * SPECULATIVE_ROUNDS * sim.crossings
+        loads = np.bincount(partition(self.plan.scenario, workers), sim.lps["sent"])
+        busiest_s = spent_s * loads.max() / loads.sum()
+        safe_s = SAFE_COST * busiest_s + round_s * sim.horizons
+        speculative_s = SPECULATIVE_COST * busiest_s + round_s * SPECULATIVE_ROUNDS * sim.crossings
         return min(safe_s, speculative_s) if self.optimistic else safe_s
