@@ -27,18 +27,19 @@ def halo(shape, steps, more=""):
     return f"{TORUS} halo --set network.shape=[{sides}] --ranks {nodes} -p steps={steps} {more}"
 
 
-def run(job, repeats=1):
-    """The quickest of some runs: its measurement, and the engine's report."""
-    runs = [measure([PDES, "run", *job.split(), "--json"]) for _ in range(repeats)]
-    best = min(runs, key=lambda measurement: measurement.wall_s)
-    return best, json.loads(best.output)["engine"]
+def run(job):
+    """Its measurement, and the engine's report."""
+    took = measure([PDES, "run", *job.split(), "--json"])
+    return took, json.loads(took.output)["engine"]
 
 
 def compare_workers(job):
     print(f"`pdes run {job}`\n")
     print(table_head("Mode", "Process", "Event loop", "Events", "Undone", "Rounds", "Memory"))
-    for mode in MODES:
-        took, engine = run(f"{job} {mode}", REPEATS)
+    # The modes take turns, so that a slow spell of the machine falls on all of them.
+    turns = [[run(f"{job} {mode}") for mode in MODES] for _ in range(REPEATS)]
+    for mode, runs in zip(MODES, zip(*turns, strict=True), strict=True):
+        took, engine = min(runs, key=lambda outcome: outcome[0].wall_s)
         times = [f"{seconds:.2f} s" for seconds in (took.wall_s, engine["wall_s"])]
         counts = [f"{engine[key]:,}" for key in ("events", "rolled_back", "rounds")]
         print(table_row([f"`{mode}`", *times, *counts, f"{took.peak_mib:,.0f} MiB"]))

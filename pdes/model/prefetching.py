@@ -28,6 +28,8 @@ def anticipate(sim: Ranks, lp: int, event: Any) -> None:
         prefetch(sim.lanes[event.port])
     elif event.target == lp:
         _prefetch_rank(sim, lp, event.receiver)
+        if _is_plain_trace(sim):
+            prefetch(sim.lanes[event.receiver])
         if sim.any_crowded:
             who, what = message_key(event)
             prefetch_spare_root(sim, event.receiver, who, what)
@@ -64,13 +66,16 @@ def anticipate_again(sim: Ranks, lp: int, event: Any) -> None:
     elif event.event == RESUMES:
         lane = sim.lanes[event.port]
         prefetch(sim.requests[max(lane.send_request, lane.own_request)])
-        prefetch(sim.accounts[lane.account * CAUSE_COUNT])
+        _prefetch_next_step(sim, lane)
         if lane.send_to != NONE and not lane.context & 1:
             who, what = order_key(sim, lane.send_to, lane.context, lane.send_tag)
             prefetch_item(sim, lane.rank, who, what)
     elif event.target == lp:
         layout = sim.layouts[event.receiver]
-        prefetch(sim.lanes[layout.first_lane])
+        if _is_plain_trace(sim):
+            _prefetch_next_step(sim, sim.lanes[layout.first_lane])
+        else:
+            prefetch(sim.lanes[layout.first_lane])
         prefetch(sim.requests[layout.first_request])
         who, what = message_key(event)
         prefetch_item(sim, event.receiver, who, what)
@@ -79,3 +84,15 @@ def anticipate_again(sim: Ranks, lp: int, event: Any) -> None:
             prefetch_item(sim, event.receiver, who, what)
     elif event.event == ARRIVES:
         prefetch(sim.waiting_packets.cells[sim.waiting_packets.holders[lp].free])
+
+
+@inline
+def _prefetch_next_step(sim: Ranks, lane: Any) -> None:
+    prefetch(sim.rows[lane.row])
+    prefetch(sim.accounts[lane.account * CAUSE_COUNT])
+
+
+@inline
+def _is_plain_trace(sim: Ranks) -> bool:
+    """Each rank has rows of its own, which are never in the cache, and one lane."""
+    return len(sim.rows) > len(sim.ranks) == len(sim.lanes)
