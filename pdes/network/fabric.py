@@ -260,4 +260,4 @@ def credits_for(net: Fabric, port: Any, packet: Any) -> int:
     """What a packet takes of the buffer beyond a port. A node with no limit absorbs everything."""
     if port.peer == packet.target and net.limits[0].ejection_ps_per_byte == 0:
         return 0
-    return credit_cost(packet.unit_bytes, net.payload_bytes, net.links[port.link].buffer_bytes)
+    return credit_cost(net, packet.unit_bytes, net.links[port.link].buffer_bytes)

@@ -285,7 +285,7 @@ def _release_buffer(net: Fabric, packet: Any, time_ps: int) -> None:
     port = net.ports[packet.port]
     link = net.links[port.link]
     channel = edit(net, net.channels[packet.port * net.channel_count + packet.held_channel])
-    channel.owed += credit_cost(packet.unit_bytes, net.payload_bytes, link.buffer_bytes)
+    channel.owed += credit_cost(net, packet.unit_bytes, link.buffer_bytes)
     if channel.owed >= link.credit_batch_bytes:
         credit = schedule(net, port.peer, time_ps + link.latency_ps)
         credit.event, credit.port = CREDIT_RETURNS, port.peer_port

@@ -38,17 +38,19 @@ def _share_of_trains(net: Any, size_bytes: int) -> int:
 
 
 @inline
-def _stretch_bytes(unit_bytes: int, payload_bytes: int) -> int:
+def _stretch_bytes(net: Any, unit_bytes: int) -> int:
     """How much larger a buffer is for trains of this size than for packets."""
-    return TRAINS_IN_A_BUFFER * (unit_bytes - payload_bytes)
+    # With only four, a large adaptive torus under load jams where its packets would flow.
+    trains = TRAINS_IN_A_BUFFER + (net.direct & (1 - net.single_path))
+    return trains * (unit_bytes - net.payload_bytes)
 
 
 @inline
-def credit_cost(unit_bytes: int, payload_bytes: int, buffer_bytes: int) -> int:
+def credit_cost(net: Any, unit_bytes: int, buffer_bytes: int) -> int:
     """A packet takes its bytes, and a train its share of the stretched buffer."""
-    if unit_bytes <= payload_bytes:
-        return min(max(unit_bytes, SMALLEST_COST_BYTES), payload_bytes)
-    share = unit_bytes / (buffer_bytes + _stretch_bytes(unit_bytes, payload_bytes))
+    if unit_bytes <= net.payload_bytes:
+        return min(max(unit_bytes, SMALLEST_COST_BYTES), net.payload_bytes)
+    share = unit_bytes / (buffer_bytes + _stretch_bytes(net, unit_bytes))
     return int(share * buffer_bytes)
 
 
@@ -73,7 +75,7 @@ def displaced_bytes(net: Any, port: Any, used_credits: int) -> float:
     if not net.direct:
         # A lone flow's own credits must not drive it off its route, which may be a longer one.
         used_credits = max(used_credits - link.buffer_bytes + 2 * link.credit_batch_bytes, 0)
-    stretch_bytes = _stretch_bytes(port.train_packets * net.payload_bytes, net.payload_bytes)
+    stretch_bytes = _stretch_bytes(net, port.train_packets * net.payload_bytes)
     return stretch_bytes * used_credits / link.buffer_bytes
 
 
