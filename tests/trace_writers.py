@@ -57,8 +57,11 @@ def write_text(folder, text, name="trace.txt"):
     return path
 
 
-def write_otf2(folder, ranks, comms=None, creator="Score-P 5.0", relative=True):
-    """A communicator is given to events by its name in `comms`, or as "world"."""
+def write_otf2(folder, ranks, comms=None, creator="Score-P 5.0", relative=True, grid=()):
+    """A communicator is given to events by its name in `comms`, or as "world".
+
+    With a `grid`, of a size and a periodicity for each axis, there are also "grid" and its "copy".
+    """
     otf2 = pytest.importorskip("otf2")
     with otf2.writer.open(str(folder / "otf2"), timer_resolution=10**9) as archive:
         archive.creator = creator
@@ -77,6 +80,13 @@ def write_otf2(folder, ranks, comms=None, creator="Score-P 5.0", relative=True):
                 name, group_type=kind, paradigm=mpi, group_flags=flags, members=list(members)
             )
             handles[name] = define.comm(name, group)
+        if grid:
+            handles["grid"] = define.comm("grid", group, parent=handles["world"])
+            handles["copy"] = define.comm("copy", group, parent=handles["grid"])
+            axes = (
+                define.cart_dimension("", n, otf2.CartPeriodicity(int(wraps))) for n, wraps in grid
+            )
+            define.cart_topology("grid", handles["grid"], tuple(axes))
         handles["window"] = define.rma_win("window", handles["world"])
         for rank, location in zip(ranks, locations, strict=True):
             writer = archive.event_writer_from_location(location)

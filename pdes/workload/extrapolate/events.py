@@ -12,6 +12,7 @@ from pdes.workload import program as ops
 from pdes.workload.check import segment_ends
 from pdes.workload.forms import FORMS
 from pdes.workload.program import COLUMN_BITS, NOBODY, Program
+from pdes.workload.traces.additions import are_for_locks
 from pdes.workload.traces.calls import Index, Integers, Mask, spread
 from pdes.workload.traces.keys import Floats, grouped, numbered
 from pdes.workload.traces.sites import Rows, brackets, loop_rows, sites_of, turns_of
@@ -97,6 +98,10 @@ def write_out(program: Program, site_numbers: Integers | None = None) -> Events:
     idle |= events.are(ops.COLLECTIVE) & (events.rows["comm"] == NOBODY)
     # A probe cannot be paired with a send, so the receive after it does the waiting.
     idle |= events.are(ops.RECEIVE) & (events.rows["flags"] & ops.PROBE > 0)
+    # Pairing would fix the order in which ranks get a lock, and so invent waits.
+    if (locks := are_for_locks(events.rows)).any():
+        idle |= locks
+        events = replace(events, notices=("Exclusive locks were left out, with their waits.",))
     counts = np.where(idle, 0, 1)
     counts[listed & ~idle] = np.diff(program.list_start)[events.rows["extra"][listed & ~idle]]
     events, old, position = _repeat(events, counts)
@@ -192,7 +197,7 @@ def _simplify_alltoallv(events: Events) -> Events:
         )
         if happened.any()
     ]
-    return _as_messages(replace(events, notices=tuple(notices)), index[~dense])
+    return _as_messages(replace(events, notices=(*events.notices, *notices)), index[~dense])
 
 
 def _as_messages(events: Events, index: Integers) -> Events:

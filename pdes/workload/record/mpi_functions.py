@@ -43,7 +43,7 @@ class Role(IntEnum):
     MARK = auto()  # its size is MPI_Pcontrol's level, and its tag the label of any name after that
     NEIGHBOURS = auto()  # its items are its receives, with a size of -1, and its sends
     WINDOW = auto()  # makes the window that is in place of its request
-    ONE_SIDED = auto()  # uses such a window
+    ONE_SIDED = auto()  # uses such a window, which is in place of its communicator
     UNMODELLED = auto()  # communication that keeps its recorded time
     FILE = auto()  # file I/O, and waiting for anything but the program's messages, which do too
 
@@ -73,7 +73,7 @@ def _three_forms(call: MpiFunction) -> list[MpiFunction]:
     """A blocking call, its non-blocking form and its persistent form."""
     posted = _nonblocking(call)
     parameters = posted.parameters
-    if call.role == Role.COLLECTIVE:
+    if call.role in (Role.COLLECTIVE, Role.NEIGHBOURS):
         parameters = call.parameters + " info request"
     persistent = replace(posted, name=call.name + "_init", parameters=parameters, persistent=True)
     return [call, posted, persistent]
@@ -202,13 +202,19 @@ def _neighbourhood(name: str, parameters: str, size: str = "count, type") -> lis
         f"for (int i = 0, n = neighbours(comm); i < n; i++) item(0, targets[i], 0, bytes({size}));"
     )
     call = MpiFunction(f"Neighbor_{name}", Role.NEIGHBOURS, f"{parameters} comm", after)
-    return [call, _nonblocking(call)]
+    return _three_forms(call)
 
 
 def _one_sided(names: str, parameters: str, after: str = "") -> list[MpiFunction]:
     return [
         MpiFunction(name, Role.ONE_SIDED, f"{parameters} window", after) for name in names.split()
     ]
+
+
+def _transfers(names: str, parameters: str) -> list[MpiFunction]:
+    """Each with the form that has a request."""
+    plain = _one_sided(names, parameters, _OWN)
+    return plain + [replace(_nonblocking(call), name="R" + call.name.lower()) for call in plain]
 
 
 # Version 1 of the recording has only their times.
@@ -222,18 +228,23 @@ LATER_CALLS = [
     MpiFunction("Win_create_dynamic", Role.WINDOW, "_ comm made"),
     MpiFunction("Win_allocate", Role.WINDOW, "_ _ _ comm _ made"),
     MpiFunction("Win_allocate_shared", Role.WINDOW, "_ _ _ comm _ made"),
-    MpiFunction("Win_free", Role.ONE_SIDED, "freed", before="head()->request = HANDLE(*freed);"),
-    *_one_sided("Put Get", "_ count type peer _ _ _", _OWN),
-    *_one_sided("Accumulate", "_ count type peer _ _ _ _", _OWN),
-    *_one_sided("Get_accumulate", "_ _ _ _ count type peer _ _ _ _", _OWN),
+    MpiFunction("Win_free", Role.ONE_SIDED, "freed", before="head()->comm = HANDLE(*freed);"),
+    *_transfers("Put Get", "_ count type peer _ _ _"),
+    *_transfers("Accumulate", "_ count type peer _ _ _ _"),
+    *_transfers("Get_accumulate", "_ _ _ _ count type peer _ _ _ _"),
     *_one_sided("Fetch_and_op", "_ _ type peer _ _", "sized(1, type);"),
     *_one_sided("Compare_and_swap", "_ _ _ type peer _", "sized(1, type);"),
     *_one_sided("Win_start Win_post", "_ _"),
-    *_one_sided("Win_fence Win_unlock Win_flush Win_flush_local", "_"),
+    *_one_sided("Win_unlock", "peer"),
+    *_one_sided("Win_fence Win_flush Win_flush_local", "_"),
     *_one_sided("Win_complete Win_wait Win_unlock_all Win_flush_all Win_flush_local_all", ""),
     MpiFunction("Win_test", Role.ONE_SIDED, "window flag", "if (!*flag) polled();"),
     # Only an exclusive lock has others to wait for.
-    MpiFunction("Win_lock", Role.UNMODELLED, "type", "if (type == MPI_LOCK_SHARED) polled();"),
+    *_one_sided(
+        "Win_lock",
+        "type peer mode",
+        "if (type == MPI_LOCK_SHARED || mode & MPI_MODE_NOCHECK) polled();",
+    ),
     MpiFunction("Win_lock_all", Role.NOTHING),
 ]
 
@@ -326,10 +337,7 @@ MARKERS = [
 
 _BY_NAME = {call.name: call for call in MARKERS + CALLS + LATER_CALLS}
 _UNMODELLED = re.compile(
-    r"R?(put|get|accumulate|get_accumulate)|Fetch_and_op|Compare_and_swap"
-    r"|Win_(create(_dynamic)?|allocate.*|attach|detach|set_info|free|fence|start|complete|post|wait|test|sync"
-    r"|(un)?lock.*|flush.*)"
-    r"|I?neighbor_.*|P(send|recv)_init|Pready.*|Parrived"
+    r"Win_(attach|detach|set_info|sync)|P(send|recv)_init|Pready.*|Parrived"
     r"|Comm_(spawn.*|accept|connect|join)|Intercomm_create_from_groups"
     r"|MPIX_(\w+_enqueue|Stream_(i?send|i?recv|comm_create.*)|Comm_(agree|shrink|revoke)"
     r"|Threadcomm_.*)",

@@ -29,7 +29,7 @@ _STORED = {
     "peer": "head()->peer = peer_of(peer);",
     "tag": "head()->tag = tag_of(tag);",
     "request": "head()->request = HANDLE(*request);",
-    "window": "head()->request = HANDLE(window);",
+    "window": "head()->comm = HANDLE(window);",
     "made": "head()->request = HANDLE(*made);",
 }
 _UNIGNORED = {

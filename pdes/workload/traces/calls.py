@@ -27,7 +27,9 @@ COMPUTE     size: picoseconds, for traces with no clock.
 WORK        size: flops.
 SEND        comm, peer, tag, size (bytes), request. Flags SYNCHRONOUS, BUFFERED, GPU, PERSISTENT.
 RECEIVE     comm, peer, tag, request. Flags GPU, PERSISTENT. With PROBES it first waits for the
-            message to show itself, and takes it only if it has a request.
+            message to show itself, and takes it only if it has a request. With GRANTS it grants a
+            lock `size` times, beside the rank's other work: it takes a message with its tag, and
+            then one with the tag below, which releases the lock.
 COLLECTIVE  comm, variant (a `Collective`), peer (the root), size, request. Flags GPU, PERSISTENT.
             The size is one block for GATHER, SCATTER, ALLGATHER, REDUCE_SCATTER and ALLTOALL, and
             the whole vector for the rest. With VARIED (the `v` forms) it is the rank's own block.
@@ -53,8 +55,9 @@ FORGET      size: a handle that now means a communicator we cannot follow. Calls
 GROUP       variant (a `GroupOperation`), size: the new group. Its operands are comm, or the group
             in request and a list, or the groups in request and extra.
 PHASE       size: an index into `Calls.phases`, towards which later time counts.
-ONE_SIDED   comm: that of the window, which must be in `Calls.communicators`. For a transfer, peer
-            and size. Its name says what it does.
+ONE_SIDED   comm: that of the window, which must be in `Calls.communicators`. Its name says what it
+            does. For a transfer: peer, size and request. For a lock or an unlock: peer, and as the
+            tag a number for the window on which all ranks agree.
 ==========  ======================================================================================
 
 A call blocks if `request` is NO_REQUEST. A blocking send and receive in one call run together.
@@ -92,6 +95,7 @@ LISTED = 1 << 10
 PROBES = 1 << 11
 POSTED, EXCLUSIVE, IN_PLACE = (1 << bit for bit in range(12, 15))  # forms of a collective
 WITHIN_NODE = PROBES  # in a collective: its communicator is the ranks that share memory
+GRANTS = TOTALS  # in a receive
 
 NO_REQUEST = -1
 UNKNOWN = -4  # a peer, a size or a communicator

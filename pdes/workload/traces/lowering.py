@@ -21,7 +21,7 @@ from pdes.workload.traces.calls import (
 )
 from pdes.workload.traces.collective_matching import resolve_collectives, separate_persistent
 from pdes.workload.traces.communicator_tracking import resolve_communicators
-from pdes.workload.traces.one_sided import resolve_one_sided
+from pdes.workload.traces.one_sided import resolve_one_sided, wait_at_flushes
 from pdes.workload.traces.record_arrays import array_of
 from pdes.workload.traces.request_matching import expand_persistent, match_requests, settle_sources
 from pdes.workload.traces.rows import Output, allocate, write_rows
@@ -30,7 +30,7 @@ from pdes.workload.traces.trace import Locator, Origin, Skipped, Trace
 
 def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) -> Trace:
     """Build the program. This uses up the records."""
-    resolve_one_sided(calls)
+    flushed = resolve_one_sided(calls)
     records, first_file = calls.records, calls.source.files[0]
     if len(records) > MAX_RECORDS:
         raise InputError(f"{first_file}: the trace has over {MAX_RECORDS:,} records, the limit")
@@ -41,6 +41,7 @@ def lower(calls: Calls, format: str, host: str = "", ranks_per_node: int = 0) ->
     if has_persistent:
         comms = separate_persistent(calls, expand_persistent(calls, kinds), comms)
     waiter, lost = match_requests(calls, kinds)
+    wait_at_flushes(calls, flushed, waiter)
     if lost:
         calls.notices.append(f"{lost:,} operations never completed in the trace, and are left out.")
     if calls.has_unsettled_sources:

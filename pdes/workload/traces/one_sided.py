@@ -2,11 +2,10 @@
 
 A target posts its end when the epoch opens, and waits for it when the epoch closes. Epochs lie
 between MPI_Win_post and MPI_Win_wait, or else between two calls that all the window's ranks make
-together. Windows on one communicator count as one.
+together. Windows on one communicator share their epochs, but each has its own locks.
 """
 
 import re
-from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -14,14 +13,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.common.collective_kinds import Collective
-from pdes.workload.program import LARGEST_INT32, NOBODY, SYNCHRONOUS, WORLD
+from pdes.workload.program import ANY, NOBODY, SYNCHRONOUS, WORLD
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.calls import NO_REQUEST, SAME_CALL, Calls, Index, Integers, by_value
-
-# No program's own message is likely to have these.
-NEIGHBOUR_TAG, PUSH_TAG, PULL_TAG = (LARGEST_INT32 - number for number in range(3))
-FIRST_HANDLE = 1 << 61
-NONE = -1
+from pdes.workload.traces.additions import (
+    LOCK_HANDLES,
+    LOCK_TAGS,
+    PULL_TAG,
+    PUSH_TAG,
+    WINDOW_HANDLES,
+    Addition,
+    after,
+    insert,
+    joined,
+    moved,
+)
+from pdes.workload.traces.calls import (
+    NO_REQUEST,
+    Calls,
+    Column,
+    Index,
+    Integers,
+    by_value,
+    number_rows,
+)
+from pdes.workload.traces.handles import NONE, latest
+from pdes.workload.traces.request_matching import NEVER
 
 
 class Action(IntEnum):
@@ -29,32 +45,29 @@ class Action(IntEnum):
     PUT = 1
     GET = 2
     ATOMIC = 3
-    FENCE = 4
-    FLUSH = 5
-    START = 6
-    COMPLETE = 7
-    POST = 8
-    WAIT = 9
+    LOCK = 4  # its peer is NOBODY unless it is exclusive
+    FENCE = 5
+    FLUSH = 6
+    UNLOCK = 7
+    START = 8
+    COMPLETE = 9
+    POST = 10
+    WAIT = 11
 
 
 ACTIONS = {
-    "put|accumulate": Action.PUT,
-    "get": Action.GET,
-    "get_accumulate|fetch_and_op|compare_and_swap": Action.ATOMIC,
+    "r?(put|accumulate)": Action.PUT,
+    "r?get": Action.GET,
+    "r?get_accumulate|fetch_and_op|compare_and_swap": Action.ATOMIC,
+    "win_lock(_all)?": Action.LOCK,
     "win_(create.*|allocate.*|free|fence)": Action.FENCE,
-    "win_(flush|unlock).*": Action.FLUSH,
+    "win_(flush.*|unlock_all)": Action.FLUSH,
+    "win_unlock": Action.UNLOCK,
     "win_start": Action.START,
     "win_complete": Action.COMPLETE,
     "win_post": Action.POST,
     "win_(wait|test)": Action.WAIT,
 }
-
-
-class Addition(NamedTuple):
-    """Records, each of which goes after the one that `host` names, as part of the same call."""
-
-    host: Index
-    records: NDArray[np.void]
 
 
 class Epochs(NamedTuple):
@@ -66,6 +79,13 @@ class Epochs(NamedTuple):
     handle: int  # of the targets' requests
 
 
+class Flushed(NamedTuple):
+    """Transfers with requests of their own, and the next call that completes each in any case."""
+
+    transfers: Index
+    ends: Index
+
+
 def action_of(name: str) -> Action:
     bare = name.lower().removeprefix("mpi_").removesuffix("_c")
     return next(
@@ -73,9 +93,9 @@ def action_of(name: str) -> Action:
     )
 
 
-def resolve_one_sided(calls: Calls) -> None:
+def resolve_one_sided(calls: Calls) -> list[Flushed]:
     if not any(actions := [action_of(name) for name in calls.names]):
-        return
+        return []
     records = calls.records
     index = np.flatnonzero(records["kind"] == kinds.CALL_ONE_SIDED)
     records["variant"][index] = np.array(actions)[records["name"][index]]
@@ -84,19 +104,29 @@ def resolve_one_sided(calls: Calls) -> None:
     is_joint &= np.isin(records["variant"], (Collective.BARRIER, Collective.ALLREDUCE))
     joint = np.flatnonzero(is_joint)
     added: list[Addition] = []
+    flushed: list[Flushed] = []
     for comm, own in by_value(records["comm"], index):
         members = np.arange(calls.ranks) if comm == WORLD else calls.communicators.get(comm)
         if members is not None:
-            shared = joint[np.isin(records["comm"][joint], (comm, WORLD))]
-            added += Window(calls, comm, members, own).resolve(shared)
-    if added:
-        host, new = (np.concatenate(part) for part in zip(*added, strict=True))
-        # Within a call, waits come first, and what it posts comes last.
-        order = np.lexsort(
-            (new["kind"] != kinds.CALL_COLLECTIVE, new["kind"] != kinds.CALL_WAIT, host)
-        )
-        calls.records = np.insert(records, host[order] + 1, new[order])
-        calls.rank_start = calls.rank_start + np.searchsorted(host[order], calls.rank_start)
+            window = Window(calls, comm, members, own)
+            window.resolve(joint[np.isin(records["comm"][joint], (comm, WORLD))])
+            added += window.added
+            flushed += window.flushed
+    if not added:
+        return []
+    host, new = joined(added)
+    # Within a call, waits come first, and what it posts comes last.
+    order = np.lexsort((new["kind"] != kinds.CALL_COLLECTIVE, new["kind"] != kinds.CALL_WAIT))
+    addition = Addition(host[order], new[order])
+    insert(calls, addition)
+    return [Flushed(*(moved(part, addition) for part in some)) for some in flushed]
+
+
+def wait_at_flushes(calls: Calls, flushed: list[Flushed], waiter: NDArray[np.int32]) -> None:
+    """A flush or an unlock completes MPI_Rput and its like, unless their own wait came first."""
+    for transfers, ends in flushed:
+        flush, own = ends - calls.rank_start[calls.rank_of(ends)], waiter[transfers]
+        waiter[transfers] = np.where(own == NEVER, flush, np.minimum(own, flush))
 
 
 class Window:
@@ -104,12 +134,14 @@ class Window:
         self.calls, self.records = calls, calls.records
         self.comm, self.members, self.own = comm, members, own
         self.actions = calls.records["variant"][own]
-        self.handle = FIRST_HANDLE + 4 * comm
+        self.handle = WINDOW_HANDLES + 3 * comm
+        self.added: list[Addition] = []
+        self.flushed: list[Flushed] = []
 
     def doing(self, *actions: Action) -> Index:
         return self.own[np.isin(self.actions, actions)]
 
-    def resolve(self, collectives: Index) -> Iterator[Addition]:
+    def resolve(self, collectives: Index) -> None:
         starts, posts, waits = map(self.doing, (Action.START, Action.POST, Action.WAIT))
         counts = [
             np.bincount(self.calls.rank_of(some), minlength=self.calls.ranks)[self.members]
@@ -117,58 +149,96 @@ class Window:
         ]
         if np.ptp(counts):
             return  # only the groups, which no trace has, could say which epochs belong together
-        transfers, fences = (
-            self.doing(Action.PUT, Action.GET, Action.ATOMIC),
-            self.doing(Action.FENCE),
-        )
-        peers = self.records["peer"][transfers]
-        self.records["kind"][self.doing(*list(Action)[Action.FENCE :])] = kinds.CALL_POLL
-        self.records["kind"][transfers[peers == NOBODY]] = kinds.CALL_POLL
-        yield self._after(fences, kinds.CALL_COLLECTIVE, variant=Collective.BARRIER)
-        transfers = transfers[(peers >= 0) & (peers < len(self.members))]
-        in_group = np.searchsorted(starts, transfers) > np.searchsorted(
-            self.doing(Action.COMPLETE), transfers
-        )
+        self.records["kind"][self.own[self.actions >= Action.FENCE]] = kinds.CALL_POLL
+        fences = self.doing(Action.FENCE)
+        self._add(fences, kinds.CALL_COLLECTIVE, variant=Collective.BARRIER)
+        transfers = self._with_targets(self.doing(Action.PUT, Action.GET, Action.ATOMIC))
+        completes = self.doing(Action.COMPLETE)
+        in_group = np.searchsorted(starts, transfers) > np.searchsorted(completes, transfers)
         joint = np.union1d(fences, collectives)
-        yield from self._pair(transfers[in_group], Epochs(starts, posts, waits, self.handle + 1))
-        yield from self._pair(transfers[~in_group], Epochs(joint, joint, joint, self.handle + 2))
+        self._pair(transfers[in_group], Epochs(starts, posts, waits, self.handle + 1))
+        self._pair(transfers[~in_group], Epochs(joint, joint, joint, self.handle + 2))
+        self._lock(self._with_targets(self.doing(Action.LOCK)), joint)
 
-    def _pair(self, transfers: Index, epochs: Epochs) -> Iterator[Addition]:
-        calls, records = self.calls, self.records
-        origin, target = calls.rank_of(transfers), self.members[records["peer"][transfers]]
-        epoch = self._count_before(epochs.starts, transfers, origin) - 1
+    def _with_targets(self, index: Index) -> Index:
+        """Those of these calls that have a target. One for MPI_PROC_NULL does nothing."""
+        peers = self.records["peer"][index]
+        idle = index[peers == NOBODY]
+        is_awaited = self.records["request"][idle] != NO_REQUEST
+        self.records["kind"][idle] = np.where(is_awaited, kinds.CALL_SEND, kinds.CALL_POLL)
+        return index[(peers >= 0) & (peers < len(self.members))]
+
+    def _pair(self, transfers: Index, epochs: Epochs) -> None:
+        records = self.records
+        target = self.members[records["peer"][transfers]]
+        epoch = self._count_before(epochs.starts, transfers) - 1
         opens = self._nth(epochs.posts, target, epoch)
         closes = self._nth(epochs.closes, target, epoch + (epochs.closes is epochs.posts))
-        enders = self.doing(Action.FENCE, Action.FLUSH, Action.COMPLETE)
-        ends = self._nth(enders, origin, self._count_before(enders, transfers, origin))
+        enders = self.doing(Action.FENCE, Action.FLUSH, Action.UNLOCK, Action.COMPLETE)
+        origin = self.calls.rank_of(transfers)
+        ends = self._nth(enders, origin, self._count_before(enders, transfers))
         is_whole = (opens != NONE) & (closes != NONE) & (ends != NONE)
         transfers, origin, opens, closes, ends = (
             column[is_whole] for column in (transfers, origin, opens, closes, ends)
         )
         # A passive target cannot be made to send in time, so a get is then a round trip to it.
-        is_passive, action = records["variant"][ends] == Action.FLUSH, records["variant"][transfers]
+        is_passive = np.isin(records["variant"][ends], (Action.FLUSH, Action.UNLOCK))
+        action = records["variant"][transfers]
         pulls = (action == Action.GET) & ~is_passive
-        tag = np.where(pulls, PULL_TAG, PUSH_TAG)
         records["kind"][transfers] = np.where(pulls, kinds.CALL_RECEIVE, kinds.CALL_SEND)
-        records["tag"][transfers], records["request"][transfers] = tag, self.handle
+        records["tag"][transfers] = tag = np.where(pulls, PULL_TAG, PUSH_TAG)
         records["flags"][transfers[is_passive | (action == Action.ATOMIC)]] |= SYNCHRONOUS
-        position = np.zeros(calls.ranks, np.int64)
+        position = np.zeros(self.calls.ranks, np.int64)
         position[self.members] = np.arange(len(self.members))
-        kind, size = (
-            np.where(pulls, kinds.CALL_SEND, kinds.CALL_RECEIVE),
-            records["size"][transfers],
-        )
-        yield self._after(
-            opens, kind, peer=position[origin], tag=tag, size=size, request=epochs.handle
-        )
-        yield self._after(closes, kinds.CALL_WAIT, request=epochs.handle)
-        yield self._after(ends, kinds.CALL_WAIT, request=self.handle)
+        kind = np.where(pulls, kinds.CALL_SEND, kinds.CALL_RECEIVE)
+        size = records["size"][transfers]
+        self._add(opens, kind, peer=position[origin], tag=tag, size=size, request=epochs.handle)
+        self._add(closes, kinds.CALL_WAIT, request=epochs.handle)
+        is_plain = records["request"][transfers] == NO_REQUEST
+        records["request"][transfers[is_plain]] = self.handle
+        self._add(ends[is_plain], kinds.CALL_WAIT, request=self.handle)
+        self.flushed.append(Flushed(transfers[~is_plain], ends[~is_plain]))
 
-    def _count_before(self, chosen: Index, index: Index, ranks: Index) -> Integers:
-        """How many of the chosen records each one's rank makes before it."""
-        return np.searchsorted(chosen, index) - np.searchsorted(
-            chosen, self.calls.rank_start[ranks]
+    def _lock(self, locks: Index, joint: Index) -> None:
+        """Asking for a lock is a synchronous send, which the target takes once the lock is free."""
+        records, unlocks = self.records, self.doing(Action.UNLOCK)
+        keys = [
+            records["tag"][at].astype(np.int64) << 32 | records["peer"][at]
+            for at in (locks, unlocks)
+        ]
+        found = latest(self.calls.rank_start, locks, keys[0], unlocks, keys[1])
+        held, first = np.unique(found, return_index=True)  # a later unlock ends a shared lock
+        locks, unlocks = locks[held[held != NONE]], unlocks[first[held != NONE]]
+        peer, tag = records["peer"][locks], LOCK_TAGS - 2 * records["tag"][locks]
+        queue, first_epoch, last_epoch = form_queues(
+            number_rows(peer, tag), *(self._count_before(joint, at) - 1 for at in (locks, unlocks))
         )
+        opens = self._nth(joint, self.members[peer], first_epoch)
+        closes = self._nth(joint, self.members[peer], last_epoch + 1)
+        is_whole = (opens != NONE) & (closes != NONE)
+        locks, unlocks, peer, tag, queue, opens, closes = (
+            column[is_whole] for column in (locks, unlocks, peer, tag, queue, opens, closes)
+        )
+        records["kind"][locks], records["tag"][locks] = kinds.CALL_SEND, tag
+        records["flags"][locks] |= SYNCHRONOUS
+        self._add(unlocks, kinds.CALL_SEND, peer=peer, tag=tag - 1)
+        _, at, count = np.unique(queue, return_index=True, return_counts=True)
+        handle, flags = LOCK_HANDLES + locks[at], kinds.SAME_CALL | kinds.GRANTS
+        self._add(
+            opens[at],
+            kinds.CALL_RECEIVE,
+            peer=ANY,
+            tag=tag[at],
+            size=count,
+            request=handle,
+            flags=flags,
+        )
+        self._add(closes[at], kinds.CALL_WAIT, request=handle)
+
+    def _count_before(self, chosen: Index, index: Index) -> Integers:
+        """How many of the chosen records each one's rank makes before it."""
+        rank_start = self.calls.rank_start[self.calls.rank_of(index)]
+        return np.searchsorted(chosen, index) - np.searchsorted(chosen, rank_start)
 
     def _nth(self, chosen: Index, ranks: Index, number: Integers) -> Integers:
         """Each rank's chosen record with that number, or NONE."""
@@ -176,10 +246,19 @@ class Window:
         at = start[ranks] + number
         return np.append(chosen, NONE)[np.where((number >= 0) & (at < start[ranks + 1]), at, NONE)]
 
-    def _after(self, host: Index, kind: int | Integers, **fields: int | Index) -> Addition:
-        records = kinds.new_records(len(host))
-        for name in ("name", "place", "enter_ns", "exit_ns"):
-            records[name] = self.records[name][host]
-        for name, value in {"kind": kind, "flags": SAME_CALL, "comm": self.comm, **fields}.items():
-            records[name] = value
-        return Addition(host, records)
+    def _add(self, host: Index, kind: Column, **fields: Column) -> None:
+        self.added.append(after(self.calls, host, kind, comm=self.comm, **fields))
+
+
+def form_queues(lock: Integers, first: Integers, last: Integers) -> tuple[Integers, ...]:
+    """For each holding of a lock, from one epoch to another: its queue, and that queue's epochs.
+
+    Holdings of one lock share a queue if their epochs overlap.
+    """
+    order = np.lexsort((first, lock))
+    offset = lock[order] * (last.max(initial=0) + 2)  # keeps the epochs of different locks apart
+    reach = np.maximum.accumulate(last[order] + offset)
+    is_new = first[order] + offset > np.append(-2, reach)[:-1]
+    queue = np.empty(len(order), np.int64)
+    queue[order] = np.cumsum(is_new) - 1
+    return queue, first[order][is_new][queue], (reach - offset)[np.roll(is_new, -1)][queue]

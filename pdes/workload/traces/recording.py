@@ -37,11 +37,13 @@ from pdes.workload.traces.calls import (
     Integers,
     Source,
     new_records,
+    number_rows,
+    occurrences,
     starts_of,
 )
 from pdes.workload.traces.handles import latest
 from pdes.workload.traces.lowering import lower
-from pdes.workload.traces.one_sided import NEIGHBOUR_TAG
+from pdes.workload.traces.neighbourhoods import repeat_for_messages, tag_messages
 from pdes.workload.traces.phases import crowding_notices, follow_regions
 from pdes.workload.traces.record_arrays import array_of
 from pdes.workload.traces.sites import Sites
@@ -337,16 +339,18 @@ def _mark_nodes(calls: Calls, uses: Integers, nodes: set[int]) -> None:
 
 def _follow_windows(raw: Raw, roles: Roles, calls: Calls) -> None:
     made, uses = (np.flatnonzero(roles == role) for role in (Role.WINDOW, Role.ONE_SIDED))
-    found = latest(calls.rank_start, made, raw["request"][made], uses, raw["request"][uses])
+    found = latest(calls.rank_start, made, raw["request"][made], uses, raw["comm"][uses])
     calls.refuse(uses[found < 0], "no call made its window")
-    calls.records["comm"][uses] = calls.records["comm"][made[found]]
+    comm = calls.records["comm"][made]
+    calls.records["comm"][uses] = comm[found]
+    calls.records["tag"][uses] = occurrences(number_rows(calls.rank_of(made), comm))[found]
 
 
 def _tell_neighbours(roles: Roles, calls: Calls) -> None:
     records, parts = calls.records, np.flatnonzero(roles == Role.NEIGHBOURS)
     items = parts[records["kind"][parts] == kinds.CALL_RECEIVE]
     records["kind"][items[records["size"][items] >= 0]] = kinds.CALL_SEND
-    records["tag"][items] = NEIGHBOUR_TAG
+    tag_messages(calls, items)
 
 
 def _follow_matched_probes(raw: Raw, roles: Roles, calls: Calls) -> None:
@@ -410,18 +414,10 @@ def _adjust_waits(raw: Raw, roles: Roles, calls: Calls) -> None:
     records = calls.records
     if not raw["request"][np.isin(roles, (Role.EXCHANGE, Role.NEIGHBOURS, Role.FILE))].any():
         return
-    is_wait = records["kind"] == kinds.CALL_WAIT
-    posts, waits = np.flatnonzero((raw["request"] != 0) & ~is_wait), np.flatnonzero(is_wait)
-    found = latest(calls.rank_start, posts, raw["request"][posts], waits, raw["request"][waits])
-    waits, posts = waits[found >= 0], posts[found[found >= 0]]
-    records["kind"][waits[roles[posts] == Role.FILE]] = kinds.CALL_UNMODELLED
+    is_use = np.isin(records["kind"], (kinds.CALL_START, kinds.CALL_WAIT))
+    posts, uses = np.flatnonzero((raw["request"] != 0) & ~is_use), np.flatnonzero(is_use)
+    found = latest(calls.rank_start, posts, raw["request"][posts], uses, raw["request"][uses])
+    uses, posts = uses[found >= 0], posts[found[found >= 0]]
+    records["kind"][uses[roles[posts] == Role.FILE]] = kinds.CALL_UNMODELLED
     several = np.isin(roles[posts], (Role.EXCHANGE, Role.NEIGHBOURS))
-    waits, posts = waits[several], posts[several]
-    heads = np.flatnonzero(records["flags"] & kinds.SAME_CALL == 0)
-    counts = posts - heads[np.searchsorted(heads, posts, "right") - 1] + (roles[posts] == EXCHANGE)
-    records["kind"][waits[counts == 0]] = kinds.CALL_POLL
-    # Its one status need not describe a receive.
-    records["flags"][waits] &= ~np.uint16(kinds.MATCHED)
-    again = np.repeat(waits, (counts - 1).clip(0))
-    calls.records = np.insert(records, again, records[again])
-    calls.rank_start = calls.rank_start + np.searchsorted(again, calls.rank_start)
+    repeat_for_messages(calls, uses[several], posts[several])

@@ -27,6 +27,7 @@ from pdes.workload.traces.calls import (
     CALL_UNSEEN,
     CALL_WORK,
     EXCLUSIVE,
+    GRANTS,
     IN_PLACE,
     MAX_GAP_NS,
     NO_REQUEST,
@@ -179,6 +180,8 @@ def _emit(
                     return BAD_SIZE
                 row = _add_row(output, ops.COMPUTE if kind == CALL_COMPUTE else ops.WORK)
                 row.size = record.size
+            elif kind == CALL_RECEIVE and record.flags & GRANTS:
+                _add_lock_queue(output, record, waiter[index])
             elif CALL_SEND <= kind <= CALL_RECEIVE:
                 fault = _check_message(record, comms.start)
                 if fault:
@@ -305,12 +308,29 @@ def _request_for(output: Output, waiter: int) -> int:
 
 
 @inline
+def _add_fork(output: Output, waiter: int, rows: int) -> None:
+    lane = _lane_for(output, waiter)
+    fork = _add_row(output, ops.FORK)
+    fork.peer, fork.request = lane, output.lane_request[lane]
+    fork.size, fork.tag = rows, ops.OWN_PROCESSOR
+
+
+@inline
+def _add_lock_queue(output: Output, record: Call, waiter: int) -> None:
+    _add_fork(output, waiter, 5)
+    _add_row(output, ops.LOOP).size = record.size
+    for is_release in range(2):
+        row = _add_row(output, ops.RECEIVE)
+        row.comm, row.peer, row.tag = record.comm, ANY, record.tag - is_release
+    row = _add_row(output, ops.NEXT)
+    row.size, row.extra = record.size, 3
+    _add_row(output, ops.END)
+
+
+@inline
 def _add_collective(output: Output, record: Call, waiter: int) -> None:
     if record.request != NO_REQUEST:
-        lane = _lane_for(output, waiter)
-        fork = _add_row(output, ops.FORK)
-        fork.peer, fork.request = lane, output.lane_request[lane]
-        fork.size, fork.tag = 2, ops.OWN_PROCESSOR
+        _add_fork(output, waiter, 2)
     row = _add_row(output, ops.COLLECTIVE)
     row.kind, row.comm, row.peer = record.variant, record.comm, record.peer
     row.size, row.flags = record.size, record.flags & ops.GPU | _form(record)

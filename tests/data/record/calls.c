@@ -98,6 +98,7 @@ static void one_sided(void) {
     MPI_Win_allocate(64, 1, MPI_INFO_NULL, WORLD, &base, &window);
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, right, 0, window);
     MPI_Put(out, 8, MPI_BYTE, right, 0, 8, MPI_BYTE, window);
+    MPI_Win_sync(window);
     MPI_Win_unlock(right, window);
     MPI_Win_free(&window);
 }

@@ -66,14 +66,13 @@ int main(int count, char **words) {
             MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
         }
     } else if (!strcmp(words[1], "reused")) {
-        MPI_Comm ring;
         void *buffer;
-        int ranks = 2, periodic = 1;
-        MPI_Cart_create(WORLD, 1, &ranks, &periodic, 0, &ring);
         MPI_Send_init(out, 1, MPI_DOUBLE, 1 - rank, 1, WORLD, requests);
         MPI_Request_free(requests);
-        MPI_Neighbor_alltoall_init(out, 1, MPI_DOUBLE, in, 1, MPI_DOUBLE, ring, MPI_INFO_NULL, requests);
+        if (rank) MPI_Precv_init(in, 1, 1, MPI_DOUBLE, 0, 1, WORLD, MPI_INFO_NULL, requests);
+        else MPI_Psend_init(out, 1, 1, MPI_DOUBLE, 1, 1, WORLD, MPI_INFO_NULL, requests);
         MPI_Start(requests);
+        if (!rank) MPI_Pready(0, *requests);
         MPI_Wait(requests, MPI_STATUS_IGNORE);
         MPI_Buffer_attach(out, sizeof out);
         MPI_Buffer_detach(&buffer, &provided);

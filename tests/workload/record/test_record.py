@@ -171,10 +171,10 @@ def test_lammps_sends_what_open_mpi_counts(tmp_path):
     assert (summary["p2p_messages"], summary["p2p_bytes"]) == (10_272, 232_517_888)
 
 
-def test_an_exclusive_lock_is_refused_unless_allowed(app, tmp_path):
+def test_an_unmodelled_call_is_refused_unless_allowed(app, tmp_path):
     record(MPICH.launch(3, app, "one-sided", tmp_path / "data"), tmp_path / "trace")
     skipped = {call.name: call for call in load_trace(tmp_path / "trace").origin.skipped}
-    assert skipped["MPI_Win_lock"].communicates and skipped["MPI_Win_lock"].count == 3
+    assert skipped["MPI_Win_sync"].communicates and skipped["MPI_Win_sync"].count == 3
     assert not skipped["MPI_File_open"].communicates and not skipped["MPI_Wait"].communicates
     with pytest.raises(InputError, match="MPI_Win_"):
         read_trace(tmp_path / "trace", {"unmodelled_limit": 0})

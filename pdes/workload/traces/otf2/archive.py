@@ -35,6 +35,11 @@ class Region(NamedTuple):
     paradigm: int
 
 
+class Axis(NamedTuple):
+    size: int
+    is_periodic: bool
+
+
 class GroupDefinition(NamedTuple):
     kind: int
     flags: int
@@ -54,6 +59,9 @@ class Definitions:
     regions: dict[int, Region] = field(default_factory=dict)
     groups: dict[int, GroupDefinition] = field(default_factory=dict)
     comms: dict[int, int] = field(default_factory=dict)  # group
+    parents: dict[int, int] = field(default_factory=dict)  # of communicators
+    axes: dict[int, Axis] = field(default_factory=dict)
+    grids: dict[int, list[Axis]] = field(default_factory=dict)  # by communicator
     windows: dict[int, int] = field(default_factory=dict)  # communicator
     rank_locations: list[int] = field(default_factory=list)
 
@@ -143,8 +151,8 @@ def _read_definitions(reader: Handle) -> Definitions:
     ) -> None:
         found.locations[key] = Otf2Location(kind.value, events, process)
 
-    def region(_: object, key: int, name: int, *rest: Any) -> None:
-        found.regions[key] = Region(name, rest[3].value)
+    def region(_: object, key: int, name: int, *rest: ctypes.c_uint8) -> None:
+        found.regions[key] = Region(name, paradigm=rest[3].value)
 
     def group(
         _: object,
@@ -160,18 +168,29 @@ def _read_definitions(reader: Handle) -> Definitions:
         elif paradigm.value == MPI:
             found.groups[key] = GroupDefinition(kind.value, flags.value, members)
 
-    def comm(_: object, key: int, name: int, group: int, *rest: object) -> None:
-        found.comms[key] = group
+    def comm(_: object, key: int, name: int, group: int, parent: int, *rest: object) -> None:
+        found.comms[key], found.parents[key] = group, parent
+
+    def axis(_: object, key: int, name: int, size: int, periodic: ctypes.c_uint8) -> None:
+        found.axes[key] = Axis(size, bool(periodic.value))
+
+    def grid(_: object, key: int, name: int, comm: int, axes: list[int]) -> None:
+        found.grids[comm] = [found.axes.get(each, Axis(0, False)) for each in axes]
 
     def window(_: object, key: int, name: int, comm: int, *rest: object) -> None:
         found.windows[key] = comm
 
-    handlers = {"ClockProperties": clock, "String": string, "SystemTreeNode": node, "Comm": comm}
-    handlers |= {
+    handlers = {
+        "ClockProperties": clock,
+        "String": string,
+        "SystemTreeNode": node,
         "LocationGroup": process,
         "Location": location,
         "Region": region,
         "Group": group,
+        "Comm": comm,
+        "CartDimension": axis,
+        "CartTopology": grid,
         "RmaWin": window,
     }
     callbacks = _otf2.GlobalDefReaderCallbacks_New()

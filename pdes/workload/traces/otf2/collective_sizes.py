@@ -19,9 +19,7 @@ from pdes.workload.traces.calls import (
     occurrences,
 )
 from pdes.workload.traces.collective_matching import ROOTED
-from pdes.workload.traces.otf2.event_table import (
-    AS_COLLECTIVE,
-)
+from pdes.workload.traces.otf2.event_table import AS_COLLECTIVE
 
 FIRST_SCORE_P_WITH_IN_PLACE = 6
 # Powers of two from 256, and floats, doubles or complex numbers in powers of ten from 1,000

@@ -9,6 +9,7 @@ from functools import cache
 
 from pdes.common.records import Int32, UInt8
 from pdes.jit.callbacks import Callback, Pointer, array_at, callback_helper
+from pdes.workload.program import NOBODY
 from pdes.workload.traces.calls import (
     CALL_BEGIN,
     CALL_COLLECTIVE,
@@ -28,7 +29,7 @@ from pdes.workload.traces.calls import (
 
 ENTER, LEAVE, IGNORED, ALIAS = range(100, 104)  # an ALIAS makes `request` another name for `extra`
 AS_COLLECTIVE = 1 << 15  # a flag: `variant` is OTF2's operation, `size` sent and `extra` received
-MEASUREMENT_ON = 1
+MEASUREMENT_ON, LOCK_EXCLUSIVE = 1, 0
 MESSAGE = 1 << 62  # keeps the ids of probed messages apart from those of requests
 
 EventTable = Pointer[Call]
@@ -280,10 +281,12 @@ def _probed_done(
 
 @callback_helper
 def _on_window(
-    table: EventTable, position: int, time: int, window: int, peer: int, size: int
+    table: EventTable, position: int, time: int, window: int, peer: int, size: int, match: int
 ) -> int:
-    """The reader puts the window's communicator in its place."""
-    return _message(_add(table, position, time, CALL_ONE_SIDED, NO_REQUEST), peer, window, 0, size)
+    """The reader puts the window's communicator in `comm`, and may make `extra` the request."""
+    event = _add(table, position, time, CALL_ONE_SIDED, NO_REQUEST)
+    event.extra = match
+    return _message(event, peer, window, window, size)
 
 
 def _transfer(
@@ -297,7 +300,7 @@ def _transfer(
     size: int,
     match: int,
 ) -> Int32:
-    return _on_window(table, position, time, window, peer, size)
+    return _on_window(table, position, time, window, peer, size, match)
 
 
 def _atomic(
@@ -313,7 +316,7 @@ def _atomic(
     got: int,
     match: int,
 ) -> Int32:
-    return _on_window(table, position, time, window, peer, max(sent, got))
+    return _on_window(table, position, time, window, peer, max(sent, got), match)
 
 
 def _fence(
@@ -329,7 +332,7 @@ def _fence(
     sent: int,
     got: int,
 ) -> Int32:
-    return _on_window(table, position, time, window, 0, 0)
+    return _on_window(table, position, time, window, 0, 0, 0)
 
 
 def _group_sync(
@@ -342,7 +345,22 @@ def _group_sync(
     window: Int32,
     group: Int32,
 ) -> Int32:
-    return _on_window(table, position, time, window, 0, 0)
+    return _on_window(table, position, time, window, 0, 0, 0)
+
+
+def _lock(
+    location: int,
+    time: int,
+    position: int,
+    table: EventTable,
+    attributes: int,
+    window: Int32,
+    peer: Int32,
+    lock: int,
+    mode: UInt8,
+) -> Int32:
+    target = peer if mode == LOCK_EXCLUSIVE else NOBODY
+    return _on_window(table, position, time, window, target, 0, 0)
 
 
 def _unlock(
@@ -355,7 +373,7 @@ def _unlock(
     peer: Int32,
     lock: int,
 ) -> Int32:
-    return _on_window(table, position, time, window, 0, 0)
+    return _on_window(table, position, time, window, peer, 0, 0)
 
 
 def _transfer_done(
@@ -367,7 +385,7 @@ def _transfer_done(
     window: Int32,
     match: int,
 ) -> Int32:
-    return _on_window(table, position, time, window, 0, 0)
+    return _on_window(table, position, time, window, 0, 0, match)
 
 
 # OTF2's name for a record, and its callback
@@ -397,6 +415,7 @@ CALLBACKS: dict[str, Callable[..., int]] = {
     "RmaAtomic": _atomic,
     "RmaCollectiveEnd": _fence,
     "RmaGroupSync": _group_sync,
+    "RmaRequestLock": _lock,
     "RmaReleaseLock": _unlock,
     "RmaOpCompleteBlocking": _transfer_done,
     "RmaOpCompleteNonBlocking": _transfer_done,

@@ -13,6 +13,7 @@ from pdes.common.inputs import note_read
 from pdes.errors import InputError
 from pdes.workload.program import WORLD
 from pdes.workload.traces import calls as kinds
+from pdes.workload.traces.additions import TRANSFER_HANDLES
 from pdes.workload.traces.assembly import RecordList
 from pdes.workload.traces.call_names import kind_of_call, mode_of_send
 from pdes.workload.traces.calls import (
@@ -33,6 +34,7 @@ from pdes.workload.traces.otf2 import phases
 from pdes.workload.traces.otf2.archive import (
     CPU_THREAD,
     MPI,
+    Axis,
     Definitions,
     Region,
     event_file,
@@ -40,8 +42,9 @@ from pdes.workload.traces.otf2.archive import (
 )
 from pdes.workload.traces.otf2.collective_sizes import size_collectives
 from pdes.workload.traces.otf2.event_table import ALIAS, ENTER, LEAVE, compiled_callbacks
+from pdes.workload.traces.otf2.grids import resolve_neighbourhoods
 from pdes.workload.traces.otf2.regions import CUT_SHORT, NOT_MPI, Regions, fold
-from pdes.workload.traces.otf2.unrecorded import count_unrecorded
+from pdes.workload.traces.otf2.unrecorded import count_unrecorded, named
 from pdes.workload.traces.phases import crowding_notices
 from pdes.workload.traces.record_arrays import array_of
 from pdes.workload.traces.trace import Trace, describe_hosts
@@ -160,22 +163,42 @@ class Otf2Reader:
         self.follow_windows(calls)
         kind = calls.records["kind"].copy()
         self.check_completeness(calls, kind)
-        self.define_communicators(calls)
-        size_collectives(calls, self.found.creator, self.is_score_p)
+        world = self.define_communicators(calls)
         resolve_aliases(calls, kind)
+        resolve_neighbourhoods(calls, self.grids(world))
+        size_collectives(calls, self.found.creator, self.is_score_p)
         count_unrecorded(calls)
         self.note_skipped(calls, kind)
         return calls
 
     def follow_windows(self, calls: Calls) -> None:
-        """A call's first record says all that is needed. One inside a wait is for MPI_Rput."""
         records = calls.records
         index = np.flatnonzero(records["kind"] == kinds.CALL_ONE_SIDED)
+        if not len(index):
+            return
+        waits = named(calls, "wait|test", kinds.CALL_ONE_SIDED)
+        requested = np.append(waits, named(calls, "r(put|get|accumulate)", kinds.CALL_ONE_SIDED))
+        records["request"][requested] = TRANSFER_HANDLES + records["extra"][requested]
         for handle, own in list(by_value(records["comm"], index)):
             records["comm"][own] = self.found.windows.get(handle - 1, kinds.UNKNOWN - 1) + 1
         is_known = np.array([*map(action_of, calls.names)])[records["name"][index]] > 0
         records["kind"][index[~is_known]] = kinds.CALL_UNSEEN
+        # A call's first record says all that is needed, except in a wait for several transfers.
         records["kind"][index[records["flags"][index] & kinds.SAME_CALL > 0]] = kinds.CALL_LOCAL
+        # A transfer's completion at its target follows that at its origin.
+        is_repeat = np.diff(records["request"][waits], prepend=0) == 0
+        is_repeat &= records["flags"][waits] & kinds.SAME_CALL > 0
+        records["kind"][waits[~is_repeat]] = kinds.CALL_WAIT
+
+    def grids(self, world: int) -> dict[int, list[Axis]]:
+        """By handle. A duplicate has its parent's grid, unless it could be a graph instead."""
+        found, grids = self.found, dict(self.found.grids)
+        regions = zip(self.region_names, self.regions.entered, strict=False)
+        if not any(times and "graph_create" in name.lower() for name, times in regions):
+            for comm, parent in found.parents.items():
+                if parent in grids:
+                    grids.setdefault(comm, grids[parent])
+        return {WORLD if comm + 1 == world else comm + 1: grid for comm, grid in grids.items()}
 
     def check_completeness(self, calls: Calls, kind: NDArray[np.uint8]) -> None:
         """Refuse a tracer's output that lacks whole classes of messages, as EZTrace 2.0's does."""
@@ -194,9 +217,10 @@ class Otf2Reader:
                 "Record the program with `pdes record` or Score-P instead"
             )
 
-    def define_communicators(self, calls: Calls) -> None:
-        comm, peer, world = calls.records["comm"], calls.records["peer"], np.arange(self.ranks)
-        has_world = False
+    def define_communicators(self, calls: Calls) -> int:
+        """Returns the handle that became the world's."""
+        comm, peer, everyone = calls.records["comm"], calls.records["peer"], np.arange(self.ranks)
+        world = WORLD
         for handle, index in by_value(comm, np.flatnonzero(comm != WORLD)):
             group = self.found.groups.get(self.found.comms.get(handle - 1, -1))
             if group is None:
@@ -210,12 +234,13 @@ class Otf2Reader:
             members = calls.communicators[handle] = np.array(listed)
             if flags & _otf2.GROUP_FLAG_GLOBAL_MEMBERS.value:
                 position = np.full(self.ranks + 1, self.ranks)
-                position[members] = world[: len(members)]
-                named = index[peer[index] >= 0]
-                peer[named] = position[peer[named].clip(max=self.ranks)]
+                position[members] = everyone[: len(members)]
+                chosen = index[peer[index] >= 0]
+                peer[chosen] = position[peer[chosen].clip(max=self.ranks)]
             # The first that holds everybody is the world, or as good as.
-            if not has_world and np.array_equal(members, world):
-                comm[index], has_world = WORLD, True
+            if world == WORLD and np.array_equal(members, everyone):
+                comm[index], world = WORLD, handle
+        return world
 
     def note_skipped(self, calls: Calls, kind: NDArray[np.uint8]) -> None:
         if np.count_nonzero(kind == kinds.CALL_BEGIN) > 2 * self.ranks:

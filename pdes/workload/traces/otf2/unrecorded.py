@@ -10,6 +10,7 @@ import numpy as np
 
 from pdes.workload.program import WORLD
 from pdes.workload.traces import calls as kinds
+from pdes.workload.traces.additions import Addition, insert
 from pdes.workload.traces.calls import (
     NO_REQUEST,
     SAME_CALL,
@@ -22,8 +23,8 @@ from pdes.workload.traces.calls import (
 )
 from pdes.workload.traces.handles import latest
 
-# Their records name a dense collective, or only the callers' side of what they wait for.
-MISLEADING = "i?neighbor_|comm_(spawn|accept|connect|join|disconnect)"
+# Their records name only the callers' side of what they wait for.
+MISLEADING = "comm_(spawn|accept|connect|join|disconnect)"
 WAITING_TO_FREE = "comm_disconnect"
 POSTS = "i(?!ntercomm)|r(put|get|accumulate)|start"
 OTHER_POSTS = "file_i|grequest_start|(buffer|comm|session)_iflush|comm_idup"
@@ -31,7 +32,8 @@ OTHER_POSTS = "file_i|grequest_start|(buffer|comm|session)_iflush|comm_idup"
 
 def count_unrecorded(calls: Calls) -> None:
     kind = calls.records["kind"]
-    # A wait for one of these then finds no open request, which counts it too.
+    # These have no known neighbours. A wait for one then finds no open request, and is counted too.
+    kind[named(calls, "i?neighbor_", kinds.CALL_COLLECTIVE)] = kinds.CALL_UNSEEN
     kind[named(calls, MISLEADING)] = kinds.CALL_UNSEEN
     kind[named(calls, WAITING_TO_FREE)] = kinds.CALL_UNMODELLED
     persistent = named(calls, r"\w+_init", kinds.CALL_UNSEEN)
@@ -81,12 +83,11 @@ def keep_waits(calls: Calls, posts: Integers, kept: int) -> None:
     added = records[hosts]
     added["kind"], added["flags"], added["request"], added["comm"] = kept, 0, NO_REQUEST, WORLD
     records["flags"][hosts] |= SAME_CALL
-    calls.records = np.insert(records, hosts, added)
-    calls.rank_start = calls.rank_start + np.searchsorted(hosts, calls.rank_start)
+    insert(calls, Addition(hosts - 1, added))
 
 
 def completions(calls: Calls, posts: Integers) -> Integers:
-    """The record that describes each receive: its own, or that of its wait."""
+    """The record that describes each receive or collective: its own, or that of its wait."""
     records = calls.records
     waits = np.flatnonzero(records["kind"] == kinds.CALL_WAIT)
     found = latest(
