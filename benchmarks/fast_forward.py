@@ -2,7 +2,7 @@
 
     python benchmarks/fast_forward.py [FIRST_SEED [JOBS]]
 
-Seeds below 2,000 were used while the method was being made. docs/fast-forward.md quotes others.
+Seeds below 2,000 were used while the method was being made. docs/fidelity.md quotes others.
 """
 
 import sys

@@ -15,7 +15,7 @@ from pdes.model.spreads import ALIKE, Network, Spread, app_traits, network_trait
 from validation.sets import SETS
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "ranges.md"
+PAGE = HERE.parent / "docs" / "results.md"
 TAILS = 0.05, 0.95
 LEAST_VARIANCE = 1e-6
 

@@ -37,13 +37,19 @@ def _draw(axes: Axes, rows: pd.DataFrame) -> None:
     axes.xaxis.set_major_locator(LogLocator(numticks=5))
     axes.xaxis.set_major_formatter(lambda seconds, _: format_time(seconds))
     axes.minorticks_off()
-    axes.legend(ncols=3, fontsize=6.5, loc="lower right", columnspacing=0.4, handletextpad=0)
+    _legend_below(axes, columns=4)
+
+
+def _legend_below(axes: Axes, columns: int) -> None:
+    """Inside the axes, its markers would pass for measurements."""
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.25)}
+    axes.legend(ncols=columns, fontsize=7, columnspacing=0.8, handletextpad=0.3, **place)
 
 
 def draw_figure(results: pd.DataFrame, path: Path) -> None:
     groups = list(results.groupby("set", sort=False))
     with our_style():
-        figure, grid = panels(len(groups), 3.7, 2.5)
+        figure, grid = panels(len(groups), 3.7, 2.9)
         for axes, (name, rows) in zip(grid, groups, strict=True):
             _draw(axes, rows)
             axes.set_title(name)
@@ -53,7 +59,7 @@ def draw_figure(results: pd.DataFrame, path: Path) -> None:
 def draw_apps(results: pd.DataFrame, path: Path) -> None:
     groups = list(results[results["mode"] == "calibrated"].groupby("set", sort=False))
     with our_style():
-        figure, grid = panels(len(groups), 3.7, 2.8)
+        figure, grid = panels(len(groups), 3.7, 3.3)
         for axes, (name, rows) in zip(grid, groups, strict=True):
             _draw_scaling(axes, rows)
             axes.set_title(name)
@@ -63,20 +69,23 @@ def draw_apps(results: pd.DataFrame, path: Path) -> None:
 def _draw_scaling(axes: Axes, rows: pd.DataFrame) -> None:
     """Lines are simulated and points measured. Those that were fitted to are hollow."""
     on_one_size = rows["ranks"].nunique() == 1
-    for number, (_, part) in enumerate(rows.groupby("series", sort=False)):
+    for number, (series, part) in enumerate(rows.groupby("series", sort=False)):
         colour = COLOURS[number % len(COLOURS)]
         across = np.arange(1, len(part) + 1) if on_one_size else part["ranks"]
         faces = ["none" if fitted else colour for fitted in part["fitted"]]
-        axes.plot(across, part["predicted_s"], color=colour, linewidth=1, marker="_")
+        line = "_-" if number < len(COLOURS) else "_:"
+        axes.plot(across, part["predicted_s"], line, color=colour, linewidth=1, label=series)
         axes.scatter(across, part["measured_s"], 14, faces, edgecolors=colour, linewidths=0.7)
     axes.set(yscale="log", xlabel="problem, from the smallest" if on_one_size else "ranks")
     if not on_one_size:
-        axes.set_xscale("log")
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_locator(LogLocator(base=2, numticks=6))
         axes.xaxis.set_major_formatter(lambda ranks, _: f"{ranks:,.0f}")
     low, high = np.log10(axes.get_ylim())
     axes.set_ylim(10 ** np.floor(low), 10 ** np.ceil(high))
     axes.yaxis.set_major_formatter(lambda seconds, _: format_time(seconds))
     axes.minorticks_off()
+    _legend_below(axes, columns=2)
 
 
 def _replace(path: Path, pattern: str, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Where the real runtime should lie, nine times in ten. See docs/ranges.md."""
+"""Where the real runtime should lie, nine times in ten. See docs/results.md."""
 
 import math
 from collections.abc import Mapping

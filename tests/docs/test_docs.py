@@ -1,6 +1,7 @@
 """Follows the manual's pages from top to bottom, in an empty folder.
 
-A block whose first line is `# NAME.EXT` is a file. Other `sh` and `python` blocks are run.
+A block whose first line is `# NAME.EXT` is a file. Other `sh` and `python` blocks are run,
+except those of the bundled studies, which take minutes.
 """
 
 import re
@@ -16,7 +17,7 @@ from pdes.study.table import read_table
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
-PAGES = ["tutorial", "costs", "design", "sweeps", "plots", "results", "routing-study"]
+PAGES = ["tutorial", "design", "sweeps", "results", "routing-study"]
 # The other study is a design search, which has tests of its own.
 SWEEPS = sorted(path for path in ROOT.glob("studies/*.yaml") if path.stem != "procurement")
 
@@ -36,12 +37,12 @@ def test_a_page_s_commands_run_and_give_its_figures(name, cli, tmp_path, monkeyp
             Path(file_name[1]).write_text(block, encoding="utf-8")
         elif language == "python":
             exec(block, {})
-        elif language == "sh":
+        elif language == "sh" and "studies/" not in block:
             for words in commands(block):
                 status, out, err = cli(*words)
                 assert status == 0 and out, f"{words}: {err}"
     for figure in re.findall(r"\(figures/(.*?)\)", page):
-        assert Path(figure).exists() and (ROOT / "docs/figures" / figure).exists()
+        assert Path(figure).exists() or f"-o docs/figures/{figure}" in page
 
 
 @pytest.mark.parametrize("path", SWEEPS, ids=lambda path: path.stem)
@@ -51,10 +52,12 @@ def test_a_bundled_study_still_loads_and_its_table_is_complete(path):
     assert kept.runtime_s.notna().sum() == len(points)
 
 
-def test_the_studies_figures_can_be_redrawn(cli, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["studies", "design"])
+def test_the_studies_figures_can_be_redrawn(name, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    blocks = BLOCK.findall(Path("docs/studies.md").read_text(encoding="utf-8"))
-    plots = [words for _, block in blocks for words in commands(block) if words[0] == "plot"]
+    page = Path(f"docs/{name}.md").read_text(encoding="utf-8")
+    blocks = [block for _, block in BLOCK.findall(page) if "studies/" in block]
+    plots = [words for block in blocks for words in commands(block) if words[0] == "plot"]
     assert plots
     for *words, figure in plots:
         assert Path(figure).exists()

@@ -88,7 +88,7 @@ def test_a_graph(tmp_path):
     [(64, 24, 1024), (128, 48, 2048), (256, 96, 4096), (512, 320, 12288), (2048, 1280, 49152)],
 )
 def test_the_published_counts_of_a_dgx_superpod(nodes, published_switches, published_cables):
-    """From the B200 reference architecture, which docs/costs.md cites."""
+    """From the B200 reference architecture, which docs/design.md cites."""
     keys = {"nodes": nodes, "radix": 64, "rail_optimised": True, "nic": {"count": 8}}
     found = bill({"topology": "fat-tree"} | keys)
     assert (found.count(SWITCH), cables(found)) == (published_switches, published_cables)

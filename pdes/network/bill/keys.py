@@ -40,7 +40,7 @@ class PartPrices(Section):
 
 
 class Prices(Section):
-    """For the [bill of materials](costs.md). No prediction depends on them."""
+    """For the [bill of materials](design.md). No prediction depends on them."""
 
     currency: Annotated[str, Field(min_length=1, max_length=12)] = "USD"
     """With any other, no price comes from the bundled list."""
@@ -55,7 +55,7 @@ class Prices(Section):
 
 
 class Floor(Section):
-    """Where the racks stand, which decides the [lengths of the cables](costs.md)."""
+    """Where the racks stand, which decides the [lengths of the cables](design.md)."""
 
     nodes_per_rack: Count = 16
     """Nodes fill the racks in order."""

@@ -1,4 +1,4 @@
-"""Fast-forward: simulate steps until they settle, and skip the rest. See docs/fast-forward.md.
+"""Fast-forward: simulate steps until they settle, and skip the rest. See docs/fidelity.md.
 
 It decides from the inputs and from simulated results alone, so any workers reach the same result.
 """
