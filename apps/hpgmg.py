@@ -152,13 +152,8 @@ class Level:
         coarser: "Level | None",
         efficiency: float,
     ) -> None:
-        self.job, self.number, self.boxes, self.edge, self.coarser = (
-            job,
-            number,
-            boxes,
-            edge,
-            coarser,
-        )
+        self.job, self.number, self.coarser = job, number, coarser
+        self.boxes, self.edge = boxes, edge
         self.work_cells = boxes.held * float(edge) ** 3 / efficiency
 
     def full_multigrid(self) -> None:

@@ -80,9 +80,8 @@ def build(
         raise pdes.InputError(f"grid is for 3-D blocks, and the {scheme} has columns")
     # As with MPI_Dims_create and MPI_Cart_create, the rank changes slowest along the longest side.
     ranks = job.grid(grid or sorted(job.grid(plan.axes).shape), periodic=periodic)
-    block = ranks.share(cells or np.multiply(ranks.shape, cells_per_rank or plan.block)).astype(
-        float
-    )
+    domain = cells or np.multiply(ranks.shape, cells_per_rank or plan.block)
+    block = ranks.share(domain).astype(float)
     if block.min() < plan.depth:
         raise pdes.InputError(
             f"a grid of {ranks.shape} ranks leaves blocks thinner than the halo of {plan.depth} "

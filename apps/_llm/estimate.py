@@ -101,12 +101,8 @@ class Estimate:
     def _message_s(self, size: float, stride: int, members: int, rails: int = 1) -> float:
         """Within a group whose members are `stride` ranks apart."""
         gpus, network = self.job.machine.node.gpus, self.job.machine.network
-        rate, width = (
-            (gpus and gpus.switch and gpus.switch.bandwidth) or math.inf,
-            self.job.ranks_per_node,
-        )
-        if stride * members > width:
-            rate = min(
-                rate, rails * (network.link.bandwidth or math.inf) * network.nic.count / width
-            )
+        rate = (gpus and gpus.switch and gpus.switch.bandwidth) or math.inf
+        if stride * members > (width := self.job.ranks_per_node):
+            node_rate = (network.link.bandwidth or math.inf) * network.nic.count
+            rate = min(rate, rails * node_rate / width)
         return CALL_S + size / rate if members > 1 else 0.0

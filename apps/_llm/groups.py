@@ -19,9 +19,8 @@ class Groups:
         self.tensor = job.split(job.rank - shard) if tp > 1 else None
         self.data = along(replica, split.replicas)
         self.expert = along(replica % ep, ep)
-        self.expert_data = along(replica - replica % ep, split.replicas // ep * (ep > 1))
-        if ep == 1:
-            self.expert_data = self.data
+        same_experts = replica - replica % ep
+        self.expert_data = along(same_experts, split.replicas // ep) if ep > 1 else self.data
         self.context_next = first + tp * (replica - replica % cp + (replica + 1) % cp)
         self.context_previous = first + tp * (replica - replica % cp + (replica - 1) % cp)
         self.next_stage = (job.rank + per_stage) % job.ranks

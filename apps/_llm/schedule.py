@@ -36,8 +36,8 @@ class Iteration:
         split, period = self.split, self.split.pp * self.split.vp if self.split.vp > 1 else 1
         passes, delay = split.micro_batches * split.vp, int(split.warm_up[0])
         # In between, every stage is busy, and no tick has a part in the data-parallel traffic.
-        first = max(delay, *(tick + 1 for tick in self._gathering_ticks), 0)
-        end = min(passes, *self._summing_ticks, passes)
+        first = max([delay, *(tick + 1 for tick in self._gathering_ticks)])
+        end = min([passes, *self._summing_ticks])
         turns = max(end - first, 0) // period
         for tick in range(first):
             self._tick(tick)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, Literal, ParamSpec, TypeVar, cast
+from typing import Literal, ParamSpec, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -353,7 +353,7 @@ class Builder:
         self._request_count += 1
         return self._request_count - 1
 
-    def _start(self, op: int, into: Request | None, **operands: Any) -> Request:
+    def _start(self, op: int, into: Request | None, **operands: ArrayLike) -> Request:
         """Add a row that a later wait completes."""
         lane = self._lanes[-1]
         if into is None:
@@ -365,7 +365,7 @@ class Builder:
         lane.pending.append(into)
         return into
 
-    def _per_rank(self, value: ArrayLike, name: str) -> NDArray[Any]:
+    def _per_rank(self, value: ArrayLike, name: str) -> NDArray[np.number]:
         array = np.asarray(value)
         if array.shape not in ((), (self.ranks,)):
             raise InputError(
@@ -381,7 +381,8 @@ class Builder:
         mask = self._per_rank(where, "where")
         if mask.dtype != bool:
             raise InputError("where must be true or false for each rank, such as job.rank == 0")
-        return mask & (np.ones(self.ranks, bool) if self._mask is None else self._mask)
+        outer = np.ones(self.ranks, bool) if self._mask is None else self._mask
+        return np.logical_and(mask, outer)
 
     def _operand(
         self,

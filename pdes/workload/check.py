@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +21,8 @@ from pdes.workload.program import (
     Program,
 )
 
-AnyArray = NDArray[Any]  # of whichever type a field or a table has
+Integers = NDArray[np.integer]
+Mask = NDArray[np.bool_]
 
 MAX_BYTES = 1 << 50
 MAX_COLLECTIVE_BYTES = 1 << 60  # a size times the members
@@ -54,7 +54,7 @@ def check_program(program: Program) -> None:
     _check_collectives(rows)
 
 
-def segment_ends(op: AnyArray, size: AnyArray) -> AnyArray:
+def segment_ends(op: Integers, size: Integers) -> Integers:
     """The rows at which ranks stop: each END that does not close a forked lane."""
     ends, forks = op == ops.END, np.flatnonzero(op == ops.FORK)
     ends[forks + size[forks]] = False
@@ -66,11 +66,11 @@ def _require(holds: object, problem: str) -> None:
         raise InputError(f"the workload is malformed: {problem}")
 
 
-def _within(values: AnyArray, low: float, high: float) -> bool:
+def _within(values: NDArray[np.number], low: float, high: float) -> bool:
     return not values.size or bool(low <= values.min() and values.max() <= high)
 
 
-def _divides(starts: AnyArray, entries: AnyArray) -> bool:
+def _divides(starts: Integers, entries: Integers) -> bool:
     ends_right = len(starts) and starts[0] == 0 and starts[-1] == len(entries)
     return bool(ends_right and (starts[1:] >= starts[:-1]).all())
 
@@ -99,7 +99,7 @@ def _check_tables(program: Program) -> None:
     _require(_within(program.list_sizes, 0, MAX_BYTES), "a list has a negative or absurd size")
 
 
-def _spans(starts: AnyArray, lengths: AnyArray) -> Iterator[tuple[AnyArray, AnyArray]]:
+def _spans(starts: Integers, lengths: Integers) -> Iterator[tuple[Integers, Integers]]:
     """Every index of many ranges, with the number of its range, about CHUNK at a time."""
     ends = np.cumsum(lengths)
     cuts = np.unique(np.searchsorted(ends, np.arange(0, lengths.sum(), CHUNK), side="right"))
@@ -112,7 +112,7 @@ def _spans(starts: AnyArray, lengths: AnyArray) -> Iterator[tuple[AnyArray, AnyA
         )
 
 
-def _survey(rows: AnyArray) -> tuple[AnyArray, dict[str, AnyArray]]:
+def _survey(rows: NDArray[np.void]) -> tuple[Integers, dict[str, NDArray[np.number]]]:
     """Copies of the one-byte fields, and the least and greatest value of each other field.
 
     It goes block by block, so that the rows come from memory only once.
@@ -138,24 +138,24 @@ class _Rows:
         self.op, self.flags, self.columns, self.kind = narrow
         self.forks = np.flatnonzero(self.op == ops.FORK)
 
-    def __getitem__(self, name: str) -> AnyArray:
+    def __getitem__(self, name: str) -> Integers:
         return self.kind if name == "kind" else self.program.rows[name]
 
     @cached_property
-    def last_rows(self) -> AnyArray:
+    def last_rows(self) -> Integers:
         return segment_ends(self.op, self["size"])
 
-    def segment(self, rows: AnyArray) -> AnyArray:
+    def segment(self, rows: Integers) -> Integers:
         return np.searchsorted(self.last_rows, rows)
 
     @cached_property
-    def runners(self) -> tuple[AnyArray, AnyArray, AnyArray]:
+    def runners(self) -> tuple[Integers, Integers, Integers]:
         """Ranks in order of segment, and where each segment's ranks start and how many they are."""
         segment = self.segment(self.program.first_row)
         counts = np.bincount(segment, minlength=len(self.last_rows))
         return np.argsort(segment, kind="stable"), np.cumsum(counts) - counts, counts
 
-    def uses(self, chosen: AnyArray, *names: str) -> Iterator[tuple[AnyArray, AnyArray]]:
+    def uses(self, chosen: Mask, *names: str) -> Iterator[tuple[Integers, Integers]]:
         """Each (row, rank) that runs a chosen row. Of shared rows alike in `names`, only one."""
         ranks, starts, counts = self.runners
         rows = np.flatnonzero(chosen)
@@ -173,11 +173,11 @@ class _Rows:
 
     def refuse(
         self,
-        wrong: AnyArray,
+        wrong: Mask,
         problem: str,
-        rows: AnyArray | None = None,
-        ranks: AnyArray | None = None,
-        values: AnyArray | None = None,
+        rows: Integers | None = None,
+        ranks: Integers | None = None,
+        values: Integers | None = None,
     ) -> None:
         """Fail at the first wrong entry, if any. `problem` has a {} for its value."""
         if not wrong.any():
@@ -196,7 +196,7 @@ class _Rows:
 
     def limit(
         self,
-        chosen: AnyArray,
+        chosen: Mask,
         name: str,
         what: str,
         low: int,
@@ -208,7 +208,7 @@ class _Rows:
             return
         problem = f"{what} of {{}}; it must be from {low:,} to {high:,}"
 
-        def outside(values: AnyArray) -> AnyArray:
+        def outside(values: Integers) -> Mask:
             wrong = (values < low) | (values > high)
             for special in also:
                 wrong &= values != special
@@ -225,7 +225,7 @@ class _Rows:
             values = self.program.operand(rows, name, ranks)
             self.refuse(outside(values), problem, rows, ranks, values)
 
-    def are(self, *kinds: int) -> AnyArray:
+    def are(self, *kinds: int) -> Mask:
         return reduce(np.logical_or, (self.op == kind for kind in kinds))
 
 
@@ -347,15 +347,15 @@ def _check_collectives(rows: _Rows) -> None:
     memberships = np.sort(comm_of_entry * program.ranks + program.comm_members)
     _require(np.diff(memberships).all(), "a communicator holds a rank twice")
 
-    def strangers(comm: AnyArray, ranks: AnyArray) -> AnyArray:
+    def strangers(comm: Integers, ranks: Integers) -> Mask:
         keys = comm * program.ranks + ranks
         return memberships[np.searchsorted(memberships[:-1], keys)] != keys
 
-    def calls(chosen: AnyArray, *names: str) -> Iterator[tuple[AnyArray, ...]]:
+    def calls(chosen: Mask, *names: str) -> Iterator[tuple[Integers, ...]]:
         for row, rank in rows.uses(chosen, "comm", *names):
-            comm = rows.program.operand(row, "comm", rank)
+            comm = program.operand(row, "comm", rank)
             row, rank, comm = (array[comm != NOBODY] for array in (row, rank, comm))
-            yield row, rank, comm, *(rows.program.operand(row, name, rank) for name in names)
+            yield row, rank, comm, *(program.operand(row, name, rank) for name in names)
 
     collectives = rows.are(ops.COLLECTIVE)
     for row, rank, comm, root, size in calls(collectives, "peer", "size"):

@@ -1,7 +1,7 @@
 """The part of `Job` that makes communicators and calls collectives on them."""
 
 from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,7 +40,7 @@ class Comm:
         members = np.append(self._members, NOBODY)
         return members[np.where(exists, self._start + position, -1)]
 
-    def agrees_on(self, value: NDArray[Any]) -> bool:
+    def agrees_on(self, value: Integers | NDArray[np.bool_]) -> bool:
         """Whether the members of each communicator all have the same value."""
         return not value.ndim or bool(((value == value[self.member(0)]) | (self.size == 0)).all())
 

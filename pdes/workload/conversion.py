@@ -84,6 +84,7 @@ def load_replay(replay: Replay, machine: Machine, ranks_per_node: int | None) ->
 def _follow_machine(
     trace: Trace, app: ConvertedApp, machine: Machine, ranks_per_node: int | None
 ) -> tuple[Program, str | None]:
+    # If the app has changed since the trace was made, the stored tables hold.
     if app.checksum and app.checksum == _checksum(app.name):
         built = load_workload(
             app.name,
@@ -105,9 +106,11 @@ def _follow_machine(
 
 
 def _checksum(name: str) -> str:
-    """Of a bundled app. If it has changed since the trace was made, the stored tables hold."""
-    path = bundled.find("apps", name)
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path else ""
+    """Of a bundled app, with the package of its parts if it has one."""
+    if not (path := bundled.find("apps", name)):
+        return ""
+    parts = sorted(path.with_name(f"_{path.stem}").glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in (path, *parts))).hexdigest()
 
 
 def _differ(one: Program, other: Program) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Literal, TypedDict, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +24,7 @@ from pdes.workload.products import MatrixRates, matrix_rates
 from pdes.workload.program import BLOCKING, NOBODY, Merit, Program, TimeShare
 
 Peers = ArrayLike | Messages
+Operands = dict[str, ArrayLike]
 SEND_MODES = {"standard": 0, "synchronous": ops.SYNCHRONOUS, "buffered": ops.BUFFERED}
 MAX_LISTED = 150_000_000  # about 8 GB while it is sorted
 
@@ -237,8 +238,8 @@ class Job(Collectives):
 
         `size` is one size for all, or a Python list with a size for each peer.
         """
-        listed: list[Any] = list(peers) if isinstance(peers, list | tuple) else [peers]
-        sizes: list[Any] = list(size) if isinstance(size, list | tuple) else [size] * len(listed)
+        listed = peers if isinstance(peers, list | tuple) else [cast(Peers, peers)]
+        sizes = size if isinstance(size, list | tuple) else [cast(ArrayLike, size)] * len(listed)
         if len(sizes) != len(listed):
             raise InputError(f"exchange has {len(listed)} peers but {len(sizes)} sizes")
         receives = [self.irecv(peer, **options) for peer in listed]
@@ -350,31 +351,28 @@ class Job(Collectives):
             flops, size = flops * slowdown, size * slowdown
         return flops, size
 
-    def _sending(
-        self, to: Peers, size: ArrayLike | None, options: MessageOptions
-    ) -> dict[str, Any]:
+    def _sending(self, to: Peers, size: ArrayLike | None, options: MessageOptions) -> Operands:
         if (size is None) != isinstance(to, Messages):
             raise InputError("a send takes a peer and a size, or else job.messages() alone")
         if (mode := options.get("mode", "standard")) not in SEND_MODES:
             raise InputError(f"mode must be one of {', '.join(SEND_MODES)}, not {mode!r}")
-        operands = self._message(to, True, options)
-        operands["flags"] |= SEND_MODES[mode]
+        operands = self._message(to, True, options, SEND_MODES[mode])
         operands["variation"] = _spread(options.get("variation", 0.0))
         if size is not None:
             operands["size"] = self._operand(size, "size", self._active(options.get("where")))
         return operands
 
-    def _message(self, peer: Peers, sending: bool, options: MessageOptions) -> dict[str, Any]:
+    def _message(
+        self, peer: Peers, sending: bool, options: MessageOptions, flags: int = 0
+    ) -> Operands:
         """The operands that sends and receives have in common."""
         if unknown := options.keys() - MessageOptions.__optional_keys__:
             known = ", ".join(MessageOptions.__annotations__)
             raise InputError(f"a message has no option {unknown.pop()}; it takes {known}")
         active = self._active(options.get("where"))
         tags = (0 if sending else ops.ANY, ops.LARGEST_INT32)
-        operands: dict[str, Any] = {
-            "tag": self._operand(options.get("tag", 0), "tag", active, tags),
-            "flags": self._gpu_flag(options.get("gpu")) | (ops.PACK if options.get("pack") else 0),
-        }
+        tag = self._operand(options.get("tag", 0), "tag", active, tags)
+        flags |= self._gpu_flag(options.get("gpu")) | (ops.PACK if options.get("pack") else 0)
         if isinstance(peer, Messages):
             lists = peer.lists[not sending]
             if active is not None:
@@ -382,7 +380,7 @@ class Job(Collectives):
                 lists = np.where(
                     active, lists, self._tables.add_lists(np.array([0]), nothing, None)
                 )
-            return operands | {"flags": operands["flags"] | ops.LIST, "extra": lists}
+            return {"tag": tag, "flags": flags | ops.LIST, "extra": lists}
         peers = self._operand(peer, "a peer", active, (-(2**31), 2**31), otherwise=NOBODY)
         # ANY must be given alone: in an array, -1 is far more often rank 0's `job.rank - 1`.
         no_wildcard = sending or np.ndim(peer) > 0
@@ -393,7 +391,7 @@ class Job(Collectives):
                 f"rank {rank} {'sends to' if sending else 'receives from'} rank "
                 f"{peers.flat[rank]}, but the job has ranks 0 to {self.ranks - 1}"
             )
-        return operands | {"peer": peers}
+        return {"tag": tag, "flags": flags, "peer": peers}
 
 
 def _spread(variation: float | str) -> float:

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypedDict, Union, cast, get_args, get_origin
 
 import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from pdes.common import units
@@ -27,7 +27,7 @@ Efficiency = Annotated[float, Field(gt=0, le=1)]
 Buffer = Literal["host", "gpu"]
 
 # Each type's name for users, and how its values are shown.
-KNOWN_TYPES: list[tuple[object, str, Callable[[Any], str]]] = [
+KNOWN_TYPES: list[tuple[object, str, Callable[..., str]]] = [
     (units.Bytes, "size", units.format_bytes),
     (units.Seconds, "time", units.format_seconds),
     (units.Bandwidth, "bandwidth", units.format_bandwidth),
@@ -40,14 +40,25 @@ KNOWN_TYPES: list[tuple[object, str, Callable[[Any], str]]] = [
     (int, "whole number", str),
     (float, "number", "{:g}".format),
     (bool, "true|false", lambda value: str(value).lower()),
+    (object, "value", str),
 ]
 GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+
+
+class ParameterDescription(TypedDict):
+    name: str
+    type: str
+    choices: list[object]
+    required: bool
+    default: JsonValue
+    default_text: str
+    help: str
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    type: Any  # without its `| None`
+    type: object  # without its `| None`
     optional: bool
     default: object  # inspect.Parameter.empty if there is none
     help: str
@@ -60,8 +71,8 @@ class Parameter:
     def choices(self) -> tuple[object, ...]:
         return get_args(self.type) if get_origin(self.type) is Literal else ()
 
-    def describe(self) -> dict[str, Any]:
-        other = "|".join(map(str, self.choices)) or getattr(self.type, "__name__", "value")
+    def describe(self) -> ParameterDescription:
+        other = "|".join(map(str, self.choices)) or str(getattr(self.type, "__name__", "value"))
         known = [(noun, show) for kind, noun, show in KNOWN_TYPES if kind == self.type]
         noun, show = known[0] if known else (other, str)
         default = None if self.required else self.resolve({})
@@ -91,9 +102,10 @@ class Parameter:
         if self.choices:
             return self._choose(value)
         base = get_args(self.type)[0] if get_origin(self.type) is Annotated else self.type
+        annotation = cast(type[object], self.type)
         config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
         try:
-            return TypeAdapter(self.type, config=config).validate_python(_untype(value, base))
+            return TypeAdapter(annotation, config=config).validate_python(_untype(value, base))
         except ValidationError as error:
             first = error.errors()[0]
             if first["type"] == "value_error":
@@ -129,7 +141,7 @@ def _untype(value: object, base: object) -> object:
     return value
 
 
-def to_json(value: object) -> Any:
+def to_json(value: object) -> JsonValue:
     return to_jsonable_python(value, fallback=str)
 
 
@@ -149,7 +161,8 @@ def parameters_of(build: Callable[..., object]) -> list[Parameter]:
             continue
         kind = item.annotation
         if kind is item.empty:
-            kind = Any if item.default is None or item.default is item.empty else type(item.default)
+            has_example = item.default is not None and item.default is not item.empty
+            kind = type(item.default) if has_example else object
         parts = get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
         if len(parts) == 2 and NoneType in parts:
             kind = parts[parts[0] is NoneType]

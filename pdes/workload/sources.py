@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from pdes.common import bundled
 from pdes.common.names import nearest, plain_name
@@ -18,6 +18,7 @@ from pdes.workload.check import check_program
 from pdes.workload.job import Job
 from pdes.workload.params import (
     Parameter,
+    ParameterDescription,
     parameters_of,
     resolve,
     summary_and_help,
@@ -36,8 +37,16 @@ DEFAULT_RANKS = 512
 class Workload:
     name: str
     program: Program
-    params: dict[str, Any]  # all of them, resolved and ready for JSON
+    params: dict[str, object]  # all of them, resolved and ready for JSON
     fidelity: str | None = None  # the one that the app prefers
+
+
+class AppDescription(TypedDict):
+    name: str
+    path: str
+    summary: str
+    description: str
+    parameters: list[ParameterDescription]
 
 
 def load_workload(
@@ -130,8 +139,7 @@ def is_app(source: str | PathLike[str]) -> bool:
     return path.suffix.lower() == ".py" and path.is_file()
 
 
-def describe_app(source: str | PathLike[str] | Build) -> dict[str, Any]:
-    """An app's name, path, summary, description and parameters, ready for JSON."""
+def describe_app(source: str | PathLike[str] | Build) -> AppDescription:
     name, path, build = _open_app(source)
     with blaming(path):
         description = summary_and_help(build)[0]
@@ -144,7 +152,7 @@ def describe_app(source: str | PathLike[str] | Build) -> dict[str, Any]:
         }
 
 
-def _build(source: str | PathLike[str] | Build, job: Job, params: dict[str, Any]) -> Workload:
+def _build(source: str | PathLike[str] | Build, job: Job, params: dict[str, object]) -> Workload:
     name, path, build = _open_app(source)
     with blaming(path):
         parameters = parameters_of(build)
@@ -152,14 +160,14 @@ def _build(source: str | PathLike[str] | Build, job: Job, params: dict[str, Any]
     values = resolve(with_defaults(parameters, job.machine, key), params, name)
     with blaming(path):
         _call(build, job, values)
-        given = {plain_name(str(name)) for name in params}
-        if taken := [
-            name for name in job.machine.apps.get(key, {}) if plain_name(name) not in given
-        ]:
+        given = {plain_name(str(each)) for each in params}
+        defaults = job.machine.apps.get(key, {})
+        if taken := [each for each in defaults if plain_name(each) not in given]:
             job.notice(f"The machine's apps.{key} sets {', '.join(taken)}.")
         if job.resizable:
             job.notice(f"The job has {job.ranks:,} ranks by default; --ranks or --nodes sets it.")
-    return Workload(name, job.finish(), to_json(values), job.fidelity)
+    values = {key: to_json(value) for key, value in values.items()}
+    return Workload(name, job.finish(), values, job.fidelity)
 
 
 def _open_app(source: str | PathLike[str] | Build) -> tuple[str, str, Build]:
@@ -175,7 +183,7 @@ def _open_app(source: str | PathLike[str] | Build) -> tuple[str, str, Build]:
     return str(source), str(path), module.build
 
 
-def _call(build: Build, job: Job, values: dict[str, Any]) -> None:
+def _call(build: Build, job: Job, values: dict[str, object]) -> None:
     try:
         outcome = build(job, **values)
     except ValueError as error:
@@ -192,7 +200,6 @@ def _default_ranks(machine: Machine, ranks_per_node: int) -> int:
     if machine.network.shape:
         nodes = math.prod(machine.network.shape)
     else:
-        # Imported late, because a topology brings its compiled routing rules with it.
         nodes = build_topology(machine.network, 1).nodes
     most = max(DEFAULT_RANKS // ranks_per_node, 1)
     return (nodes if nodes <= most else 1 << most.bit_length() - 1) * ranks_per_node

@@ -3,10 +3,9 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pdes.common.user_code import place_text
 from pdes.errors import InputError
@@ -48,7 +47,7 @@ class Tables:
 
     def __init__(self, ranks: int) -> None:
         self.ranks = ranks
-        self.rows: list[dict[str, Any]] = []
+        self.rows: list[dict[str, int]] = []  # but a variation is a float
         self._places: list[tuple[str, int]] = []
         self._columns: dict[int, tuple[int, Integers]] = {}
         # A column's hash is its product with these: several times quicker than hashing its bytes.
@@ -58,22 +57,23 @@ class Tables:
         self._comm_lengths: list[Integers] = [np.array([ranks])]
         self._comm_members: list[Integers] = [np.arange(ranks)]
 
-    def add_row(self, op: int, **operands: Any) -> int:
+    def add_row(self, op: int, **operands: ArrayLike | None) -> int:
         """Append a row and return its number. An operand may have one value for each rank."""
         if len(self.rows) == MAX_ROWS:
             raise InputError(f"an app may make {MAX_ROWS:,} calls; write loops with job.repeat()")
         row = {"op": op, "columns": 0}
         for name, value in operands.items():
-            if np.ndim(value) and (value != value[0]).any():
+            values = np.asarray(value)
+            if values.ndim and (values != values[0]).any():
                 row["columns"] |= COLUMN_BITS[name]
-                row[name] = self._column(value)
+                row[name] = self._column(values)
             else:
-                row[name] = value[0] if np.ndim(value) else value
+                row[name] = values.item(0)
         self.rows.append(row)
         self._places.append(caller())
         return len(self.rows) - 1
 
-    def insert_row(self, index: int, op: int, **operands: Any) -> None:
+    def insert_row(self, index: int, op: int, **operands: ArrayLike | None) -> None:
         """Put a row before others of its lane."""
         self.add_row(op, **operands)
         self.rows.insert(index, self.rows.pop())

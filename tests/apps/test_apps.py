@@ -46,11 +46,13 @@ def sends(program):
         if record["op"] != ops.SEND and record["kind"] != Collective.ALLTOALLV:
             continue
         operands = [program.operand(row, name, ranks) for name in ("peer", "size", "extra")]
-        for rank, (peer, size, number) in enumerate(zip(*operands, strict=True)):
+        is_listed = record["flags"] & ops.LIST
+        for rank, (peer, size, number) in enumerate(np.transpose(operands).tolist()):
             pairs = [(peer, size)]
-            if record["flags"] & ops.LIST:
+            if is_listed:
                 entries = slice(*program.list_start[number : number + 2])
-                pairs = zip(program.list_peers[entries], program.list_sizes[entries], strict=True)
+                peers, sizes = program.list_peers[entries], program.list_sizes[entries]
+                pairs = zip(peers.tolist(), sizes.tolist(), strict=True)
             found += [Send(phase, rank, to, size) for to, size in pairs if to != ops.NOBODY]
     return found
 
@@ -62,7 +64,9 @@ def calls(program, kind):
 
 
 def sizes(found, **equal):
-    return Counter(s.size for s in found if all(getattr(s, k) == v for k, v in equal.items()))
+    for name, value in equal.items():
+        found = [send for send in found if getattr(send, name) == value]
+    return Counter(send.size for send in found)
 
 
 @pytest.fixture(scope="module")

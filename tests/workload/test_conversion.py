@@ -1,6 +1,7 @@
 """An app equals its converted trace."""
 
 import random
+import shutil
 
 import pytest
 
@@ -59,6 +60,15 @@ def test_the_stored_tables_hold_once_a_bundled_app_has_changed(tmp_path, monkeyp
     result = pdes.simulate(PLAIN_SUMMIT, tmp_path / "t", workers=1)
     assert result.digest == outcome(PLAIN_SUMMIT, "kmc", ranks=8, params=SMALL["kmc"])[0]
     assert any("built for fat-tree with GPUs" in notice for notice in result.notices)
+
+
+def test_a_change_in_a_part_of_a_bundled_app_is_noticed(tmp_path, monkeypatch):
+    write_trace(convert_app("llm", None, ranks=8, params=SMALL["llm"]), tmp_path / "t")
+    shutil.copytree(bundled.ROOT / "apps", tmp_path / "apps")
+    (tmp_path / "apps" / "_llm" / "__init__.py").write_text("# changed")
+    monkeypatch.setattr(bundled, "ROOT", tmp_path)
+    notices = pdes.simulate(PLAIN_SUMMIT, tmp_path / "t", workers=1).notices
+    assert any("llm as it was built" in notice for notice in notices)
 
 
 def test_a_named_machine_fixes_the_trace(tmp_path):

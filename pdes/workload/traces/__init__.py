@@ -8,10 +8,8 @@
 from collections.abc import Mapping
 from importlib import import_module
 from os import PathLike
-from typing import Any
 
 from pdes.common.inputs import note_read
-from pdes.errors import InputError
 from pdes.workload.program import Program
 from pdes.workload.traces.contents import summarise_trace
 from pdes.workload.traces.formats import find_format, register_format
@@ -22,7 +20,6 @@ from pdes.workload.traces.trace import Origin, Trace
 __all__ = [
     "Origin",
     "Trace",
-    "is_trace",
     "load_trace",
     "read_native",
     "read_trace",
@@ -49,14 +46,6 @@ def read_trace(path: str | PathLike[str], params: Mapping[str, object] | None = 
     return replayable(load_trace(path), str(path), resolved)
 
 
-def is_trace(path: str | PathLike[str]) -> bool:
-    try:
-        find_format(path)
-    except InputError:
-        return False
-    return True
-
-
-def summarise(path: str | PathLike[str]) -> dict[str, Any]:
+def summarise(path: str | PathLike[str]) -> dict[str, object]:
     """A trace's ranks, calls, bytes, message sizes and skipped calls, ready for JSON."""
     return summarise_trace(load_trace(path), find_format(path)[0].name)

@@ -71,6 +71,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pdes.common.collective_kinds import Collective
 from pdes.common.limits import MAX_RANKS
 from pdes.common.records import Int32, Record, UInt8, UInt16
 from pdes.errors import InputError
@@ -101,6 +102,8 @@ NO_REQUEST = -1
 UNKNOWN = -4  # a peer, a size or a communicator
 ANY_OR_NOBODY = -5  # a source, where a tracer writes both alike
 SELF = -1  # the handle of MPI_COMM_SELF; that of MPI_COMM_WORLD is WORLD
+
+ROOTED = (Collective.BCAST, Collective.REDUCE, Collective.GATHER, Collective.SCATTER)
 
 MAX_RECORDS = 2_000_000_000
 MAX_GAP_NS = 50 * 86_400 * 10**9

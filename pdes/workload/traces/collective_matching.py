@@ -1,7 +1,7 @@
 """Lines up each collective's records across its ranks, checks that they agree, and sizes it."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from pdes.workload.traces.calls import (
     LISTED,
     NO_REQUEST,
     POSTED,
+    ROOTED,
     TOTALS,
     UNKNOWN,
     VARIED,
@@ -30,7 +31,8 @@ from pdes.workload.traces.calls import (
 from pdes.workload.traces.communicator_tracking import Communicators
 from pdes.workload.traces.request_matching import Started
 
-ROOTED = [Collective.BCAST, Collective.REDUCE, Collective.GATHER, Collective.SCATTER]
+Scalar = TypeVar("Scalar", bound=np.generic)
+
 NO_LIST = -1
 # Past this many pairs in a trace, an all-to-all known only by its totals is taken to be uniform.
 MAX_ESTIMATED_PAIRS = 20_000_000
@@ -70,9 +72,9 @@ class Lineup:
         some = self[np.flatnonzero(chosen)]
         return some[np.lexsort((some.position, some.call))]
 
-    def reduce(self, operation: np.ufunc, values: NDArray[Any], initial: int = 0) -> NDArray[Any]:
+    def reduce(self, operation: np.ufunc, values: NDArray[Scalar]) -> NDArray[Scalar]:
         """Combine the values of each call, and give the outcome to all its members."""
-        outcome = np.full(self.call.max(initial=0) + 1, initial, values.dtype)
+        outcome = np.zeros(self.call.max(initial=0) + 1, values.dtype)
         operation.at(outcome, self.call, values)
         return outcome.take(self.call)
 

@@ -185,7 +185,7 @@ class Follower:
 
 
 def choose_group(index: int, parent: int, rank: int, group: Group) -> SplitChoice:
-    """Index may name different groups, if none overlap. Each goes by its first member."""
+    """Ranks may name different groups, if none overlap. Each goes by its first member."""
     if rank not in group.position:
         return SplitChoice(index, parent, NO_COLOUR, 0)
     return SplitChoice(index, parent, int(group.members[0]), group.position[rank])

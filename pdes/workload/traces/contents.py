@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from pdes.workload.traces.calls import Index, Integers, spread, starts_of
 from pdes.workload.traces.trace import AT_HOST_SPEED, Trace, describe
 
 
-def summarise_trace(trace: Trace, format: str) -> dict[str, Any]:
+def summarise_trace(trace: Trace, format: str) -> dict[str, object]:
     program, origin = trace.program, trace.origin
     tally = Totals(program)
     sizes, counts = map(np.concatenate, zip(*tally.messages(), strict=True))

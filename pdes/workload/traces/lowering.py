@@ -90,7 +90,7 @@ def tally(calls: Calls, output: Output) -> tuple[dict[str, int], list[Skipped]]:
 
 @entry
 def _survey(records: Array[Call], kinds: NDArray[np.uint8], elsewhere: NDArray[np.bool_]) -> bool:
-    """Note, in one pass, each record's kind and whether it is on another than the world."""
+    """Note each record's kind, and whether its communicator is not the world."""
     has_persistent = False
     for index in range(len(records)):
         record = records[index]

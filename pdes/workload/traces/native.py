@@ -10,11 +10,11 @@ import os
 import zlib
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any, cast
+from typing import TypeVar, cast
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pdes.common.outputs import writing
@@ -24,6 +24,8 @@ from pdes.workload.program import ROW, Merit, Program, Uncertainty
 from pdes.workload.traces.calls import MAX_RECORDS
 from pdes.workload.traces.sites import Sites, sites_of
 from pdes.workload.traces.trace import ConvertedApp, Origin, Trace
+
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 HEADER = "pdes-trace.json"
 # Version 2 added probes, a send's NIC, call sites, the host's speed and what a converted app needs.
@@ -103,13 +105,14 @@ def _store(archive: ZipFile, member: str, content: bytes) -> None:
     archive.writestr(ZipInfo(member), content, ZIP_DEFLATED, compresslevel=3)
 
 
-def _columns(table: NDArray[Any]) -> dict[str, NDArray[Any]]:
+def _columns(table: NDArray[np.generic]) -> dict[str, NDArray[np.integer]]:
     """Views of a table's columns, as integers."""
-    columns = {name: table[name] for name in table.dtype.names or ()} or {"value": table}
+    records = cast(NDArray[np.void], table)
+    columns = {name: records[name] for name in table.dtype.names or ()} or {"value": table}
     return {name: column.view(f"i{column.itemsize}") for name, column in columns.items()}
 
 
-def _write_table(archive: ZipFile, name: str, table: NDArray[Any]) -> None:
+def _write_table(archive: ZipFile, name: str, table: NDArray[np.generic]) -> None:
     for block, start in enumerate(range(0, len(table), BLOCK_ROWS)):
         for column, values in _columns(table[start : start + BLOCK_ROWS]).items():
             bits = max(int(values.max()), ~int(values.min())).bit_length()
@@ -148,7 +151,7 @@ def read_native(path: str | PathLike[str], ranks: range | None = None) -> Trace:
 
 def _read_sites(archive: ZipFile, header: Header) -> Sites:
     length = header.lengths["rows"]
-    of_row = _read_table(archive, SITES, length, range(length))
+    of_row = _read_table(archive, SITES, np.int32, length, range(length))
     if not 0 <= of_row.min() <= of_row.max() < len(header.sites):
         raise InputError("a row has a call site that its header does not name")
     return Sites(header.sites, of_row)
@@ -163,14 +166,26 @@ def _read_program(
             raise InputError(f"its table `{name}` is past the limit of {MAX_RECORDS:,} entries")
         if lengths[name] > len(archive.filelist) * BLOCK_ROWS:
             raise InputError(f"its table `{name}` is incomplete")
-    tables: dict[str, Any] = {
-        name: _read_table(archive, folder + name, lengths[name], range(lengths[name]))
-        for name in TYPES
-        if name != "rows" or ranks is None
-    }
-    if ranks is not None:
-        tables |= _read_rows(archive, folder + "rows", lengths["rows"], tables["first_row"], ranks)
-    program = Program(**tables, **{name: getattr(contents, name) for name in DETAILS})
+
+    def table(name: str, dtype: type[Scalar] | np.dtype[Scalar]) -> NDArray[Scalar]:
+        return _read_table(archive, folder + name, dtype, lengths[name], range(lengths[name]))
+
+    first_row = table("first_row", np.int64)
+    if ranks is None:
+        rows = table("rows", ROW)
+    else:
+        rows, first_row = _read_rows(archive, folder + "rows", lengths["rows"], first_row, ranks)
+    program = Program(
+        rows,
+        first_row,
+        comm_start=table("comm_start", np.int64),
+        comm_members=table("comm_members", np.int32),
+        values=table("values", np.int64),
+        list_start=table("list_start", np.int64),
+        list_peers=table("list_peers", np.int32),
+        list_sizes=table("list_sizes", np.int64),
+        **{name: getattr(contents, name) for name in DETAILS},
+    )
     check_program(program)
     return program
 
@@ -193,21 +208,23 @@ def _read_header(archive: ZipFile) -> Header:
 
 def _read_rows(
     archive: ZipFile, name: str, length: int, first_row: NDArray[np.int64], ranks: range
-) -> dict[str, NDArray[Any]]:
+) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+    """The rows of these ranks, and the first row of every rank among them."""
     if not ranks or not 0 <= min(ranks) <= max(ranks) < len(first_row):
         raise InputError(f"it has {len(first_row):,} ranks, so {ranks} cannot be read")
     wanted = first_row[ranks]
     span = range(max(wanted.min(), 0), first_row[first_row > wanted.max()].min(initial=length))
-    rows = np.append(_read_table(archive, name, length, span), np.zeros(1, ROW))
+    rows = np.append(_read_table(archive, name, ROW, length, span), np.zeros(1, ROW))
     starts = np.full_like(first_row, len(span))
     starts[ranks] = wanted - span.start
-    return {"rows": rows, "first_row": starts}
+    return rows, starts
 
 
-def _read_table(archive: ZipFile, name: str, length: int, span: range) -> NDArray[Any]:
+def _read_table(
+    archive: ZipFile, name: str, dtype: type[Scalar] | np.dtype[Scalar], length: int, span: range
+) -> NDArray[Scalar]:
     first = span.start - span.start % BLOCK_ROWS
     end = min(length, span.stop + -span.stop % BLOCK_ROWS)
-    dtype = cast(DTypeLike, np.int32 if name == SITES else TYPES[name.removeprefix(GPU_FOLDER)])
     table = np.zeros(max(end - first, 0), dtype)
     for start in range(0, len(table), BLOCK_ROWS):
         for column, values in _columns(table[start : start + BLOCK_ROWS]).items():

@@ -94,11 +94,12 @@ def action_of(name: str) -> Action:
 
 
 def resolve_one_sided(calls: Calls) -> list[Flushed]:
-    if not any(actions := [action_of(name) for name in calls.names]):
+    actions, records = np.array([*map(action_of, calls.names)]), calls.records
+    if not actions.any() or not len(
+        index := np.flatnonzero(records["kind"] == kinds.CALL_ONE_SIDED)
+    ):
         return []
-    records = calls.records
-    index = np.flatnonzero(records["kind"] == kinds.CALL_ONE_SIDED)
-    records["variant"][index] = np.array(actions)[records["name"][index]]
+    records["variant"][index] = actions[records["name"][index]]
     records["kind"][index] = kinds.CALL_UNSEEN
     is_joint = (records["kind"] == kinds.CALL_COLLECTIVE) & (records["request"] == NO_REQUEST)
     is_joint &= np.isin(records["variant"], (Collective.BARRIER, Collective.ALLREDUCE))

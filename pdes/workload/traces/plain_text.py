@@ -13,8 +13,7 @@ from pdes.errors import InputError
 from pdes.workload.program import ANY, LARGEST_INT32, SYNCHRONOUS, WORLD
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.assembly import Fields, Part, RecordList, assemble
-from pdes.workload.traces.calls import Calls, Index, Source, spread, starts_of
-from pdes.workload.traces.collective_matching import ROOTED
+from pdes.workload.traces.calls import ROOTED, Calls, Index, Source, spread, starts_of
 from pdes.workload.traces.handles import latest
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.tokens import (
@@ -31,7 +30,7 @@ from pdes.workload.traces.trace import Trace
 TEXT_VERSION = 1
 MAX_CALLS = 100_000_000  # once blocks are copied to all their ranks
 MAX_AMOUNT = 4e18
-BATCH_LINES = 1 << 16  # lines, few enough to stay in the processor's cache
+BATCH_LINES = 1 << 16  # few enough to stay in the processor's cache
 
 SIZE_UNITS = {unit: float(scale) for unit, scale in SIZE.units.items()}
 TIME_UNITS = {unit: float(scale * PS_PER_SECOND) for unit, scale in TIME.units.items()}
@@ -51,7 +50,6 @@ OPTIONS: dict[str, tuple[str, ...]] = {
 }
 STATEMENTS = list(OPTIONS)
 PDES, RANKS, COMM, RANK = range(4)
-KEYS = {key: code for code, key in enumerate(("to", "from", "tag", "comm", "request", "root"))}
 
 
 def read(files: list[str]) -> Trace:
@@ -66,7 +64,7 @@ def batches(lines: Lines) -> Iterator[tuple[slice, Lines]]:
 
 def statement_codes(lines: Lines) -> Index:
     first = lines.column(0)
-    code = lines.meanings(first, {name: at for at, name in enumerate(STATEMENTS)})
+    code = lines.positions(first, STATEMENTS)
     for line in np.flatnonzero(code < 0)[:1]:
         word = lines.spell(first[line])
         raise lines.error(line, f"{word!r} is not a statement.{nearest(word, STATEMENTS)}")
@@ -138,7 +136,7 @@ class TextReader:
         self, records: NDArray[np.void], starts: Index
     ) -> tuple[NDArray[np.void], NDArray[np.int64]]:
         blocks, top = self.blocks, self.ranks - 1
-        is_range = (blocks.count == 4) & blocks.meanings(blocks.column(2), {"to": True}, False)
+        is_range = (blocks.count == 4) & (blocks.positions(blocks.column(2), ["to"]) == 0)
         blocks.refuse((blocks.count != 2) & ~is_range, "write `rank N` or `rank A to B`")
         low = blocks.integers(1, "the rank", 0, top)
         widths = blocks.integers(3, "the last rank", 0, top, default=low) - low + 1
@@ -172,30 +170,27 @@ class TextReader:
             return Part(index[owner], {"kind": kinds.CALL_WAIT, "request": request}, at)
         fields: Fields = {"kind": kinds.CALL_WAIT_ALL}
         if name == "compute":
-            time, flops = (
-                lines.meanings(lines.column(1), units, 0) for units in (TIME_UNITS, FLOP_UNITS)
-            )
+            time, flops = (lines.scales(lines.column(1), it) for it in (TIME_UNITS, FLOP_UNITS))
             lines.refuse_token(time + flops == 0, lines.column(1), "the unit", "like ms or Gflop")
             kind = np.where(time > 0, kinds.CALL_COMPUTE, kinds.CALL_WORK)
             fields, lines = {"kind": kind, "size": amounts(lines, time + flops)}, lines.skip(2)
         elif name not in ("waitall", "recv", "barrier"):
             # The case matters here, as everywhere in pdes: B is a byte and b a bit.
-            scales = lines.words.meanings(SIZE_UNITS, 0, any_case=False)
-            scale = scales[word_numbers(lines.column(1))]
+            scale = lines.scales(lines.column(1), SIZE_UNITS, any_case=False)
             fields["size"] = amounts(lines, np.where(scale > 0, scale, 1))
             lines = lines.skip(1 + (scale > 0))
         options = self.options(name, lines)
         return Part(index, fields | (self.communication(name, lines, options) if options else {}))
 
     def options(self, name: str, lines: Lines) -> dict[str, Tokens]:
-        found = {key: np.full(len(lines), ABSENT) for key in OPTIONS[name]}
-        allowed = {key: KEYS[key] for key in found}
+        allowed = OPTIONS[name]
+        found = {key: np.full(len(lines), ABSENT) for key in allowed}
         for at in range(0, int(lines.count.max()), 2):
             words, values = lines.column(at), lines.column(at + 1)
-            keys = lines.meanings(words, allowed)
+            keys = lines.positions(words, allowed)
             expected = f"one of {', '.join(allowed)}" if allowed else "left out"
             lines.refuse_token((keys < 0) & (words != ABSENT), words, "the next word", expected)
-            for key, code in allowed.items():
+            for code, key in enumerate(allowed):
                 if (given := keys == code).any():
                     wrong = given & ((values == ABSENT) | (found[key] != ABSENT))
                     lines.refuse(wrong, f"`{key}` needs one value, and may come only once")
@@ -205,7 +200,7 @@ class TextReader:
     def communication(self, name: str, lines: Lines, options: dict[str, Tokens]) -> Fields:
         def number(key: str, default: float = ABSENT) -> Index:
             values = np.where(options[key] == ABSENT, default, options[key])
-            wild = lines.meanings(values, {"any": name == "recv"}, False)
+            wild = lines.positions(values, ["any"] if name == "recv" else []) == 0
             wrong = ((values < 0) | (values > LARGEST_INT32) | (values != np.floor(values))) & ~wild
             lines.refuse_token(wrong, values, f"`{key}`", "a whole number from 0")
             return np.where(wild, ANY, values).astype(np.int32)

@@ -1,9 +1,9 @@
 """Arrays of records as the readers' kernels take them: with fields that mypy knows."""
 
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pdes.common.records import Array, Record
 from pdes.jit import COMPILED, inline
@@ -14,11 +14,11 @@ SomeRecord = TypeVar("SomeRecord", bound=Record)
 class _InterpretedRecord(np.void):  # type: ignore[misc]
     """With the JIT off, fields are attributes too. They hide NumPy's own `size` and `flags`."""
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         is_field = name in super().__getattribute__("dtype").names
         return self[name] if is_field else super().__getattribute__(name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: ArrayLike) -> None:
         self[name] = value
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
 from stat import S_ISREG
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from pdes.errors import InputError
 from pdes.jit import entry, inline
 from pdes.workload.program import LARGEST_INT32
-from pdes.workload.traces.calls import Column, Index, Selection, starts_of
+from pdes.workload.traces.calls import Column, Index, Integers, Mask, Selection, starts_of
 
 Tokens = NDArray[np.float64]
 
@@ -55,20 +55,19 @@ class Words:
 
     def __init__(self, spellings: list[str]) -> None:
         self.spellings = spellings
-        self.looked_up: dict[object, NDArray[Any]] = {}
+        self.looked_up: dict[tuple[tuple[str, ...], bool], Integers] = {}
 
     @cached_property
     def lower_case(self) -> list[str]:
         return "\n".join(self.spellings).lower().split("\n")
 
-    def meanings(
-        self, table: Mapping[str, object], default: object, any_case: bool = True
-    ) -> NDArray[Any]:
-        """What the table says of each word, and then the default, which number -1 finds."""
-        key = (*table.items(), default, any_case)
+    def positions(self, among: Iterable[str], any_case: bool = True) -> Integers:
+        """Where each word is among these, or -1. A last -1 is for tokens that are numbers."""
+        key = tuple(among), any_case
         if key not in self.looked_up:
+            table = {word: position for position, word in enumerate(key[0])}
             words = self.lower_case if any_case else self.spellings
-            self.looked_up[key] = np.array([*map(table.get, words, repeat(default)), default])
+            self.looked_up[key] = np.array([*map(table.get, words, repeat(-1)), -1])
         return self.looked_up[key]
 
 
@@ -105,11 +104,14 @@ class Lines:
         present = isinstance(at, int) and at < self.shortest
         return values if present else np.where(at < self.count, values, default)
 
-    def meanings(
-        self, tokens: Tokens, table: Mapping[str, object], default: object = -1
-    ) -> NDArray[Any]:
-        """Look words up, whatever their case. Numbers and other words give the default."""
-        return self.words.meanings(table, default).take(word_numbers(tokens))
+    def positions(self, tokens: Tokens, among: Iterable[str]) -> Integers:
+        """Where each token is among these words, whatever its case, or -1."""
+        return self.words.positions(among).take(word_numbers(tokens))
+
+    def scales(self, tokens: Tokens, units: Mapping[str, float], any_case: bool = True) -> Tokens:
+        """The value of each token that is one of these units, or 0."""
+        by_word = np.array([*units.values(), 0.0])[self.words.positions(units, any_case)]
+        return by_word.take(word_numbers(tokens))
 
     def numbers(
         self,
@@ -144,13 +146,13 @@ class Lines:
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.files[self.file[line]]}, line {self.number[line]}: {cause}")
 
-    def refuse(self, wrong: NDArray[np.bool_], cause: str | Callable[[int], str]) -> None:
+    def refuse(self, wrong: Mask, cause: str | Callable[[int], str]) -> None:
         """Raise an error about the first wrong line, if there is one."""
         if wrong.any():
             line = int(wrong.argmax())
             raise self.error(line, cause if isinstance(cause, str) else cause(line))
 
-    def refuse_token(self, wrong: NDArray[np.bool_], tokens: Tokens, what: str, right: str) -> None:
+    def refuse_token(self, wrong: Mask, tokens: Tokens, what: str, right: str) -> None:
         def cause(line: int) -> str:
             found = "missing" if tokens[line] == ABSENT else repr(self.spell(tokens[line]))
             return f"{what} is {found}; it must be {right}"

@@ -17,7 +17,6 @@ from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.check import TYPES, check_program
 from pdes.workload.traces import (
-    is_trace,
     load_trace,
     native,
     read_native,
@@ -228,9 +227,10 @@ def test_simgrid_files_by_folder_or_by_a_list_from_elsewhere(tmp_path):
 
 
 def test_a_folder_with_two_traces_is_refused(tmp_path):
-    assert not is_trace(tmp_path)
+    with pytest.raises(InputError, match="holds no trace"):
+        read_trace(tmp_path)
     for name in ("a.txt", "b.txt"):
-        assert is_trace(write_text(tmp_path, BY_HAND, name))
+        assert read_trace(write_text(tmp_path, BY_HAND, name)).ranks
     with pytest.raises(InputError, match="several traces"):
         read_trace(tmp_path)
 

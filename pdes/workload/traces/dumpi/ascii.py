@@ -17,7 +17,7 @@ from pdes.workload.traces.trace import Trace
 
 # With the point among them, a time is two whole numbers and loses no digits.
 PUNCTUATION = b"=,.[]{}()"
-ENTERING, RETURNING = 1, 2
+NEITHER, ENTERING, RETURNING = -1, 0, 1
 TIME_AT = 4  # NAME entering at walltime SECONDS NANOSECONDS
 STATUS_TOKENS = 10  # bytes B cancelled C source S tag T error E
 
@@ -33,7 +33,7 @@ class Text(Decoded):
 
     def line_of(self, index: Index, name: str) -> Index:
         if name not in self.lines_by_name:
-            lines = np.flatnonzero(self.arguments.words.meanings({name: True}, False)[self.name])
+            lines = np.flatnonzero((self.arguments.words.positions([name]) == 0)[self.name])
             self.lines_by_name[name] = np.full(len(self.label), -1)
             self.lines_by_name[name][self.owner[lines]] = lines
         found = self.lines_by_name[name][index]
@@ -66,15 +66,15 @@ def decode(files: list[str]) -> Text:
     texts = [read_bytes(file) for file in files]
     lines = tokenise(files, texts, blanks=PUNCTUATION, comment=b"")
     second = lines.column(1)
-    role = lines.meanings(second, {"entering": ENTERING, "returning": RETURNING}, 0)
+    role = lines.positions(second, ("entering", "returning"))
     entries, exits = pair_up(lines, role)
     rank_start = np.searchsorted(entries.file, np.arange(len(files) + 1))
     for empty in np.flatnonzero(np.diff(rank_start) == 0)[:1]:
         raise InputError(f"{files[empty]}: the file holds no calls")
 
-    label = lines.meanings(entries.column(0), {name.lower(): at for at, name in enumerate(NAMES)})
+    label = lines.positions(entries.column(0), map(str.lower, NAMES))
     entries.refuse(label < 0, lambda at: f"{entries.spell(entries.column(0)[at])} cannot be read")
-    inside = np.flatnonzero((role == 0) & (second <= WORD))
+    inside = np.flatnonzero((role == NEITHER) & (second <= WORD))
     owner = np.cumsum(role == ENTERING)[inside] - 1
     inside, owner = inside[owner >= 0], owner[owner >= 0]
     calls = Text(
@@ -97,7 +97,7 @@ def decode(files: list[str]) -> Text:
 
 def pair_up(lines: Lines, role: Index) -> tuple[Lines, Lines]:
     """The line on which each call enters, and the one on which it returns."""
-    at = np.flatnonzero(role)
+    at = np.flatnonzero(role != NEITHER)
     bounds = lines[at]
     in_turn = role[at] == np.where(np.arange(len(at)) % 2, RETURNING, ENTERING)
     bounds.refuse(~in_turn, "a line that enters or leaves a call is missing before this one")

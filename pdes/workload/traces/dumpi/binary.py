@@ -77,6 +77,7 @@ class Stream(NamedTuple):
 
 @dataclass
 class Binary(Decoded):
+    values: Values
     first: Index = field(kw_only=True)
 
     def position(self, index: Index, name: str) -> Index:

@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from glob import escape, glob
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +37,7 @@ class Decoded(ABC):
     place: Index
     enter_ns: Integers
     exit_ns: Integers
-    values: NDArray[Any]  # integers from binary files, and floats from text
+    values: NDArray[np.number]  # integers from binary files, and floats from text
     type_sizes: list[Index]  # each rank's own table, which may be empty
     hosts: list[str] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)  # while recording was switched off

@@ -14,6 +14,7 @@ from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.assembly import Fields, Part, RecordList, assemble
 from pdes.workload.traces.call_names import kind_of_call, mode_of_send
 from pdes.workload.traces.calls import (
+    ROOTED,
     Calls,
     Column,
     GroupOperation,
@@ -23,7 +24,6 @@ from pdes.workload.traces.calls import (
     spread,
     starts_of,
 )
-from pdes.workload.traces.collective_matching import ROOTED
 from pdes.workload.traces.dumpi.datatypes import DataTypes
 from pdes.workload.traces.dumpi.decoded import NAMES, Decoded
 from pdes.workload.traces.lowering import lower
@@ -255,9 +255,9 @@ class DumpiReader:
             yield Part(index, {"kind": kind, "request": self.calls.get(index, "request")})
 
     def collective(self, name: str, index: Index) -> Iterator[Part]:
-        variant = {"Exscan": "Scan", "Alltoallv": "Alltoallv", "Alltoallw": "Alltoallv"}.get(name)
+        variant = "Alltoallv" if name in ("Alltoallv", "Alltoallw") else name.removesuffix("v")
         fields: Fields = {"kind": kinds.CALL_COLLECTIVE, "comm": self.comm(index)}
-        fields["variant"] = Collective[(variant or name.removesuffix("v")).upper()]
+        fields["variant"] = Collective.SCAN if name == "Exscan" else Collective[variant.upper()]
         if fields["variant"] in ROOTED:
             fields["peer"] = self.calls.get(index, "root")
         if name.startswith(("Gather", "Scatter")):

@@ -110,9 +110,8 @@ def parse(lines: Lines) -> Schedule:
     nodes = array_of(GoalOperation, np.zeros(most, GoalOperation.dtype))
     edges = array_of(Edge, np.empty(most, Edge.dtype))
     graph = Schedule(nodes, edges, np.full((ranks, 2), NONE, np.int32))
-    codes = {word: code for code, word in enumerate(KEYWORDS)}
-    keyword = lines.words.meanings(codes, LABEL_WORD).astype(np.int8)
-    keyword[0] = NUMBER
+    keyword = lines.words.positions(KEYWORDS).astype(np.int8)
+    keyword[keyword < 0], keyword[0] = LABEL_WORD, NUMBER
     node_of = np.full(len(keyword), NONE, np.int32)
     progress = array_of(ParserProgress, np.zeros(1, ParserProgress.dtype))
     parser = Parser(lines.tokens, lines.start, lines.number, keyword, node_of, progress)

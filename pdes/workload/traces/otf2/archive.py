@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import _otf2
 import numpy as np
@@ -22,6 +22,7 @@ END_OF_FILE = b"\x02\x01"
 BATCH_EVENTS = 1 << 14  # few enough to stay in the processor's cache
 
 Handle = object  # a pointer that only the library looks into
+Events = tuple[NDArray[np.void], int]  # those that we use, and how many there were in all
 
 
 class Otf2Location(NamedTuple):
@@ -81,8 +82,8 @@ def event_file(anchor: str, location: int) -> str:
     return os.path.join(anchor.removesuffix(".otf2"), f"{location}.evt")
 
 
-def read_archive(anchor: str) -> Iterator[Any]:
-    """Yield the definitions, then for each of their threads its events and how many were read."""
+def read_archive(anchor: str) -> Iterator[Reading | Definitions | Events]:
+    """Yield the definitions, then for each of their threads its events."""
     yield Reading(anchor)
     reader = _otf2.Reader_Open(anchor)
     _otf2.Reader_SetSerialCollectiveCallbacks(reader)
@@ -202,9 +203,7 @@ def _read_definitions(reader: Handle) -> Definitions:
     return found
 
 
-def _read_events(
-    reader: Handle, location: int, callbacks: Handle, path: str
-) -> tuple[NDArray[np.void], int]:
+def _read_events(reader: Handle, location: int, callbacks: Handle, path: str) -> Events:
     source = _otf2.Reader_GetEvtReader(reader, location)
     table, total, count = np.zeros(1, CALL), 0, BATCH_EVENTS
     while count == BATCH_EVENTS:

@@ -8,6 +8,7 @@ from pdes.common.collective_kinds import Collective
 from pdes.workload.program import WORLD
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.calls import (
+    ROOTED,
     UNKNOWN,
     Calls,
     Index,
@@ -18,7 +19,6 @@ from pdes.workload.traces.calls import (
     number_rows,
     occurrences,
 )
-from pdes.workload.traces.collective_matching import ROOTED
 from pdes.workload.traces.otf2.event_table import AS_COLLECTIVE
 
 FIRST_SCORE_P_WITH_IN_PLACE = 6

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
+from typing import cast
 
 import _otf2
 import numpy as np
@@ -13,7 +15,6 @@ from pdes.common.inputs import note_read
 from pdes.errors import InputError
 from pdes.workload.program import WORLD
 from pdes.workload.traces import calls as kinds
-from pdes.workload.traces.additions import TRANSFER_HANDLES
 from pdes.workload.traces.assembly import RecordList
 from pdes.workload.traces.call_names import kind_of_call, mode_of_send
 from pdes.workload.traces.calls import (
@@ -29,13 +30,13 @@ from pdes.workload.traces.calls import (
 from pdes.workload.traces.handles import latest
 from pdes.workload.traces.isolation import isolated
 from pdes.workload.traces.lowering import lower
-from pdes.workload.traces.one_sided import action_of
 from pdes.workload.traces.otf2 import phases
 from pdes.workload.traces.otf2.archive import (
     CPU_THREAD,
     MPI,
     Axis,
     Definitions,
+    Events,
     Region,
     event_file,
     read_archive,
@@ -44,7 +45,8 @@ from pdes.workload.traces.otf2.collective_sizes import size_collectives
 from pdes.workload.traces.otf2.event_table import ALIAS, ENTER, LEAVE, compiled_callbacks
 from pdes.workload.traces.otf2.grids import resolve_neighbourhoods
 from pdes.workload.traces.otf2.regions import CUT_SHORT, NOT_MPI, Regions, fold
-from pdes.workload.traces.otf2.unrecorded import count_unrecorded, named
+from pdes.workload.traces.otf2.unrecorded import count_unrecorded
+from pdes.workload.traces.otf2.windows import follow_windows
 from pdes.workload.traces.phases import crowding_notices
 from pdes.workload.traces.record_arrays import array_of
 from pdes.workload.traces.trace import Trace, describe_hosts
@@ -58,8 +60,8 @@ def read(files: list[str]) -> Trace:
         note_read(part)
     compiled_callbacks()
     with closing(isolated(lambda: read_archive(anchor), anchor)) as items:
-        reader = Otf2Reader(anchor, next(items))
-        threads = zip(reader.found.threads(), items, strict=True)
+        reader = Otf2Reader(anchor, cast(Definitions, next(items)))
+        threads = zip(reader.found.threads(), cast(Iterator[Events], items), strict=True)
         for _, own in groupby(threads, lambda thread: thread[0][0]):
             reader.add_rank([reader.fold(location, *events) for (_, location), events in own])
     return lower(reader.calls(), "otf2", *reader.host())
@@ -88,29 +90,32 @@ class Otf2Reader:
         self.own_threads = set(found.rank_locations)
         self.notices: list[str] = []
         self.other_events = 0
+        self.phases: dict[str, int] = {}
         self.names = ["a call with no region"]
+        self.is_score_p = True
         found.regions = dict(sorted(found.regions.items()))
         self.region_ids = np.array(list(found.regions), np.int64)
-        numbers = np.full(len(found.regions) + 1, NOT_MPI, np.int32)  # the last is for any other
-        self.is_score_p = True
         self.region_names = [found.strings.get(name, "") for name, _ in found.regions.values()]
-        self.sorts = np.array(
-            [*map(sort_of, self.region_names, found.regions.values()), phases.OTHER], np.uint8
-        )
-        self.phases: dict[str, int] = {}
-        for region, (name, paradigm) in enumerate(found.regions.values()):
-            text = found.strings.get(name, "")
-            if text.lower().startswith("mpi_") and (paradigm == MPI or not found.creator):
+        sorts = map(sort_of, self.region_names, found.regions.values())
+        self.sorts = np.array([*sorts, phases.OTHER], np.uint8)
+        self.regions = self.find_calls()
+
+    def find_calls(self) -> Regions:
+        """Give each region that is an MPI call its number among `names`."""
+        numbers = np.full(len(self.region_ids) + 1, NOT_MPI, np.int32)  # the last is for any other
+        for region, (_, paradigm) in enumerate(self.found.regions.values()):
+            name = self.region_names[region]
+            if name.lower().startswith("mpi_") and (paradigm == MPI or not self.found.creator):
                 numbers[region] = len(self.names)
-                self.names.append(text)
+                self.names.append(name)
                 self.is_score_p &= paradigm == MPI
-        empty = [
-            kinds.CALL_FREE if n == "MPI_Request_free" else kind_of_call(n) for n in self.names
+        without_events = [
+            kinds.CALL_FREE if name == "MPI_Request_free" else kind_of_call(name)
+            for name in self.names
         ]
         modes = np.array([mode_of_send(name) for name in self.names], np.uint16)
-        self.regions = Regions(
-            numbers, np.zeros(len(numbers), np.int64), np.array(empty, "u1"), modes
-        )
+        entered = np.zeros(len(numbers), np.int64)
+        return Regions(numbers, entered, np.array(without_events, np.uint8), modes)
 
     def fold(self, location: int, events: NDArray[np.void], total: int) -> NDArray[np.void]:
         path, declared = event_file(self.anchor, location), self.found.locations[location].events
@@ -133,10 +138,8 @@ class Otf2Reader:
         return records[:count]
 
     def add_rank(self, threads: list[NDArray[np.void]]) -> None:
-        records, others = (
-            threads[0],
-            [other[other["kind"] > kinds.CALL_POLL] for other in threads[1:]],
-        )
+        records = threads[0]
+        others = [other[other["kind"] > kinds.CALL_POLL] for other in threads[1:]]
         if any(map(len, others)):
             self.has_threads = True
             records = np.concatenate([records, *others], dtype=CALL)
@@ -160,7 +163,7 @@ class Otf2Reader:
         calls.phases += self.phases
         calls.notices = self.notices
         calls.notices += crowding_notices(calls.phases)
-        self.follow_windows(calls)
+        follow_windows(calls, self.found.windows)
         kind = calls.records["kind"].copy()
         self.check_completeness(calls, kind)
         world = self.define_communicators(calls)
@@ -170,25 +173,6 @@ class Otf2Reader:
         count_unrecorded(calls)
         self.note_skipped(calls, kind)
         return calls
-
-    def follow_windows(self, calls: Calls) -> None:
-        records = calls.records
-        index = np.flatnonzero(records["kind"] == kinds.CALL_ONE_SIDED)
-        if not len(index):
-            return
-        waits = named(calls, "wait|test", kinds.CALL_ONE_SIDED)
-        requested = np.append(waits, named(calls, "r(put|get|accumulate)", kinds.CALL_ONE_SIDED))
-        records["request"][requested] = TRANSFER_HANDLES + records["extra"][requested]
-        for handle, own in list(by_value(records["comm"], index)):
-            records["comm"][own] = self.found.windows.get(handle - 1, kinds.UNKNOWN - 1) + 1
-        is_known = np.array([*map(action_of, calls.names)])[records["name"][index]] > 0
-        records["kind"][index[~is_known]] = kinds.CALL_UNSEEN
-        # A call's first record says all that is needed, except in a wait for several transfers.
-        records["kind"][index[records["flags"][index] & kinds.SAME_CALL > 0]] = kinds.CALL_LOCAL
-        # A transfer's completion at its target follows that at its origin.
-        is_repeat = np.diff(records["request"][waits], prepend=0) == 0
-        is_repeat &= records["flags"][waits] & kinds.SAME_CALL > 0
-        records["kind"][waits[~is_repeat]] = kinds.CALL_WAIT
 
     def grids(self, world: int) -> dict[int, list[Axis]]:
         """By handle. A duplicate has its parent's grid, unless it could be a graph instead."""

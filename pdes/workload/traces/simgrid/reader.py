@@ -149,7 +149,7 @@ class SimGridReader:
 
     def find_actions(self) -> NDArray[np.int8]:
         tokens = self.lines.column(1)
-        action = self.lines.meanings(tokens, {name: code for code, name in enumerate(ACTIONS)})
+        action = self.lines.positions(tokens, ACTIONS)
         for line in np.flatnonzero(action < 0)[:1]:
             name = self.lines.spell(tokens[line])
             cause = f"{name!r} is not an action; the actions are {', '.join(ACTIONS)}"

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from pdes.common.collective_kinds import Collective
 from pdes.errors import InputError
 from pdes.workload import program as ops
+from pdes.workload.traces.calls import ROOTED
 from pdes.workload.traces.training.graph import Graph, ProcessGroups, Transfer
 
 SAME_STEPS = "Record the same steps on every rank, with torch.cuda.synchronize() before and after"
-ROOTED = (Collective.BCAST, Collective.REDUCE, Collective.GATHER, Collective.SCATTER)
 SUMS = (Collective.ALLREDUCE, Collective.REDUCE, Collective.REDUCE_SCATTER)
 DIVIDED = (Collective.REDUCE_SCATTER, Collective.ALLTOALL, Collective.SCATTER)
 
