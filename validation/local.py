@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 import pdes
 from pdes.workload.record.folder import HEADER_BYTES, RECORD
@@ -51,21 +52,28 @@ def trial(command: list[object], folder: Path) -> tuple[float, float, float, flo
     return wall_s, result.runtime_s, float(inside_ns) * 1e-9, result.runtime_s - outside_s
 
 
+def summary(real_s: NDArray[np.float64], predicted_s: NDArray[np.float64]) -> str:
+    least, median, most = np.percentile(predicted_s / real_s - 1, (0, 50, 100))
+    return f"{np.median(real_s):.3f} s | {median:+.0%} ({least:+.0%} to {most:+.0%})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m validation.local", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5, help="of which the medians are shown")
+    parser.add_argument("--repeats", type=int, default=7, help="of which the medians are shown")
     repeats = parser.parse_args().repeats
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "hpccinf.txt").write_text(re.sub(r"2( +Ps)", r"1\1", HPCC_INPUT.read_text()))
         run([*COMPILE, HERE / "exchanges.c", "-o", "exchanges"], folder)
         run([*COMPILE, HERE / "stopwatch.c", "-shared", "-fPIC", "-o", "stopwatch.so"], folder)
-        print(run([*LAUNCH, *PDES, "calibrate", "--local", "-o", "here.yaml"], folder))
-        print("| Program | Wall time | Error | Time in MPI | Error |\n|---|--:|--:|--:|--:|")
-        for title, command in PROGRAMS.items():
-            times = np.median([trial(command, folder) for _ in range(repeats)], axis=0)
-            cells = [f"{real:.3f} s | {ours / real - 1:+.1%}" for real, ours in times.reshape(2, 2)]
-            print(f"| {title} | {' | '.join(cells)} |", flush=True)
+        # A virtual machine's latency drifts, so each repeat has a calibration of its own.
+        times = []
+        for _ in range(repeats):
+            run([*LAUNCH, *PDES, "calibrate", "--local", "-o", "here.yaml"], folder)
+            times.append([trial(command, folder) for command in PROGRAMS.values()])
+    print("| Program | Wall time | Error | Time in MPI | Error |\n|---|--:|--:|--:|--:|")
+    for title, trials in zip(PROGRAMS, np.transpose(times, (1, 2, 0)), strict=True):
+        print(f"| {title} | {summary(*trials[:2])} | {summary(*trials[2:])} |")
 
 
 if __name__ == "__main__":

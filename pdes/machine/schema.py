@@ -98,6 +98,8 @@ class Node(Section):
     """Of all the host's memory together."""
     memory: Bytes | None = None
     """For reference only: no prediction depends on it."""
+    processor: str | None = None
+    """Its model name in `/proc/cpuinfo`. A recording from the same processor keeps its jitter."""
     caches: list[Cache] = []
     """The host's levels of cache, for work that states its working set."""
     sockets: Parts = 1

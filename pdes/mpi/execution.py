@@ -27,6 +27,7 @@ from pdes.workload.program import (
     NOBODY,
     OWN_PROCESSOR,
     PEER_COLUMN,
+    POLLING,
     RANDOM_PEER,
     RECEIVE,
     SIZE_COLUMN,
@@ -89,7 +90,8 @@ def _compute_for(mpi: Ranks, lane: Lane, row: Row, time_ps: int) -> int:
         time_ps = disturbed_ps(
             mpi.processors, mpi.engine.lp, time_ps, float(row.variation), _draw(lane)
         )
-    spend(mpi.accounts, lane, row.tag if row.flags & IDLE else COMPUTING, time_ps)
+    cause = OVERHEAD if row.flags & POLLING else COMPUTING
+    spend(mpi.accounts, lane, row.tag if row.flags & IDLE else cause, time_ps)
     return NEXT_ROW
 
 

@@ -70,7 +70,7 @@ def load_trace_for(
     if trace.app:
         program, fidelity = _follow_machine(trace, trace.app, machine, ranks_per_node)
         trace = replace(trace, program=program)
-    replay = replayable(trace, str(path), resolved)
+    replay = replayable(trace, str(path), resolved, machine.node.processor)
     return replace(
         load_replay(replay, machine, ranks_per_node), name=str(source), fidelity=fidelity
     )

@@ -12,7 +12,8 @@ far. Each number up to the largest that a rank uses costs memory, so number them
 Op          Operands
 ==========  ======================================================================================
 END         none. Ends the lane; a rank has finished when all its lanes have.
-COMPUTE     size: picoseconds. variation. Flag EXPONENTIAL draws a time with that mean. Flag IDLE.
+COMPUTE     size: picoseconds. variation. Flag EXPONENTIAL draws a time with that mean.
+            Flags IDLE, POLLING.
             kind: 0, KEPT_TIME or FILE_TIME.
             tag: with IDLE, the cause that it counts as, which only fast-forward sets.
 WORK        size: flops. extra: bytes of memory traffic. variation. Flag GPU.
@@ -82,6 +83,7 @@ MARK, STEPS = range(14, 16)
 GPU = 1  # the buffer, or the work, is on the rank's GPU
 SYNCHRONOUS = 2  # the send completes only once it is matched
 PROBE = 2  # the receive completes when a message's envelope is in, and leaves the message there
+POLLING = 2  # the compute is MPI's own, in tests and probes that found nothing
 BUFFERED = 4  # the send is eager whatever its size, and completes at once
 PACK = 8  # each message is packed before its send, or unpacked after its receive, at memory speed
 LIST = 16

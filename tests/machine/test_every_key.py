@@ -167,6 +167,7 @@ REFUSED = {
 }
 NOTICED = under("node", "plain", memory="1 KiB") | under("node.gpus", "gpus", memory="1 KiB")
 DESCRIPTIVE = {"name", "description", "validation"}
+DESCRIPTIVE |= {"node.processor"}  # only a recording reads it, and the tests of jitter cover that
 DESCRIPTIVE |= {f"fits.{key}" for key in ("ranks", "scatter", "parameters", "covariance")}
 # These change only the bill of materials, which has tests of its own.
 DESCRIPTIVE |= {

@@ -16,6 +16,7 @@ from pdes.common.host import usable_cores
 from pdes.run.launcher import LaunchedWorkers, Report, launched
 from pdes.run.workers import LocalWorkers
 from pdes.study.calibrate.benchmarks import THIS_MACHINE, Curve
+from pdes.workload.record.folder import own_processor
 from pdes.workload.record.host_speed import measure_host
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def compute_rates(ranks: int) -> dict[str, object]:
     """By the recorder's own benchmark, so that a recording made here replays at its own speed."""
     core = measure_host()
     return {
+        "node.processor": own_processor(),
         "node.flops": f"{ranks * core.flops / 1e9:.4g} Gflop/s",
         "node.memory_bandwidth": f"{ranks * core.memory_bandwidth / 1e9:.4g} GB/s",
     }

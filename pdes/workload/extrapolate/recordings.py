@@ -51,8 +51,7 @@ def _compute_ps(program: Program) -> float:
 def _at_speed_of(trace: Trace, other: Trace) -> Trace:
     """The host's benchmark has noise of its own, so it is used only between processors."""
     own, wanted = trace.origin.speed, other.origin.speed
-    processors = {each.origin.host.partition(" (nodes:")[0] for each in (trace, other)}
-    if not own or not wanted or len(processors) == 1:
+    if not own or not wanted or trace.origin.processor == other.origin.processor:
         return trace
     scale = (own.flops / wanted.flops * own.memory_bandwidth / wanted.memory_bandwidth) ** 0.5
     program = replace(trace.program, rows=copied(trace.program.rows))
@@ -76,7 +75,7 @@ def _median_of(repeats: list[Trace]) -> Trace:
 
 def _steadied(trace: Trace, parameters: Parameters) -> Trace:
     program = trace.program
-    if trace.origin.has_jitter and parameters.jitter == "drop":
+    if trace.origin.has_jitter and parameters.jitter != "keep":
         program = without_jitter(program, draws_anew=True)
     return Trace(program, replace(trace.origin, has_jitter=False))
 

@@ -19,7 +19,7 @@ from pdes.workload.extrapolate.schemes import (
     is_power_of_two,
     square_side,
 )
-from pdes.workload.grid import factorings
+from pdes.workload.grid import balanced_shape, factorings
 from pdes.workload.traces.calls import Integers
 from pdes.workload.traces.keys import grouped, mixed, numbered
 
@@ -171,12 +171,14 @@ def _can_transpose(shape: Shape) -> bool:
 def choose_grid(
     patterns: Sequence[Pattern], base: Pattern, needs: list[Need], ranks: int, wanted: Shape | None
 ) -> ProcessGrid:
-    """The grid that is wanted, or else the one most like the recorded in its proportions."""
+    """The grid that is wanted, or else the one that the program would most likely choose."""
     old, shapes = base.grid, np.array([pattern.grid.shape for pattern in patterns])
     is_fixed = (np.ptp(shapes, axis=0) == 0) & (
         patterns[-1].ranks >= FIXED_OVER * patterns[0].ranks
     )
     is_fixed &= len(patterns) > 2
+    # A program that always took the most nearly cubic grid, as MPI_Dims_create does, will again.
+    is_balanced = all(sum(balanced_shape(prod(it), len(it))) == sum(it) for it in shapes.tolist())
 
     def fitting(count: int, needs: list[Need] = needs) -> list[Shape]:
         shapes = factorings(count, len(old.shape))
@@ -185,7 +187,7 @@ def choose_grid(
     def unlikeness(shape: Shape) -> tuple[float, ...]:
         moved = np.not_equal(shape, old.shape)[is_fixed].sum()
         others = round(sum(pattern.grid.distortion(shape) for pattern in patterns), 6)
-        return moved, old.distortion(shape), others
+        return sum(shape) * is_balanced, moved, old.distortion(shape), others
 
     if choices := [shape for shape in fitting(ranks) if wanted in (None, shape)]:
         # Of equals, the longer axes go first, as in MPI_Dims_create, unless they went last.

@@ -17,7 +17,7 @@ from pdes.workload.record.labels import collect_labels
 MANIFEST = "recording.json"
 FORMAT = "pdes recording"
 # Version 2 added what probes found, which all-to-alls are in place, call sites, MPI_Pcontrol and
-# the host's speed. Its CPU time is that of all threads.
+# the host's speed. Its CPU time is that of all threads, and its times leave out the recorder's own.
 VERSION = 2
 MAGIC = "pdes calls"
 HEADER_BYTES = 4096
@@ -118,7 +118,7 @@ def seal(
         names=names,
         checksums=checksums,
         labels=collect_labels(folder),
-        speed=speed if fullest[0].get("model name") == _own_processor() else None,
+        speed=speed if fullest[0].get("model name") == own_processor() else None,
     )
     text = json.dumps({"format": FORMAT, **asdict(manifest)})
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
@@ -149,8 +149,10 @@ def _header(path: Path) -> dict[str, str]:
     return _fields(text.rstrip(b"\0").decode(errors="replace"))
 
 
-def _own_processor() -> str | None:
-    return _fields(Path("/proc/cpuinfo").read_text(errors="replace")).get("model name")
+def own_processor() -> str | None:
+    listing = Path("/proc/cpuinfo")  # only Linux has it
+    text = listing.read_text(errors="replace") if listing.exists() else ""
+    return _fields(text).get("model name")
 
 
 def _fields(text: str) -> dict[str, str]:

@@ -18,6 +18,7 @@
 
 #define HANDLE(handle) ((int64_t)(intptr_t)(handle))
 enum { FLUSH_RECORDS = 1 << 14, SHORT_NS = 2000, LABEL_SLOTS = 1 << 14, FRAMES = 8, IN_MPI = -1 };
+enum { COST_TRIALS = 16, COST_POLLS = 64 };
 
 typedef struct { float wall_ns, cpu_ns; } Span;
 typedef struct {
@@ -28,13 +29,14 @@ typedef struct {
 } Record;
 
 static int file = -1, busy, overlapped;
-static __thread int nested;
+static __thread int nested __attribute__((tls_model("initial-exec")));
 static Record *records;
 static size_t used, first, record_room, kept_room, status_room, target_room; /* first: this call's record */
 static MPI_Request *kept;
 static int *targets;
 static MPI_Status *own_statuses;
 static int64_t wall_ns, cpu_ns; /* CPU time is that of all the threads together */
+static float own_cost_ns; /* what the recorder itself adds to each span */
 static double began[4]; /* as read_times gives them */
 static FILE *labels;
 static struct { uintptr_t key; int32_t label; } known[LABEL_SLOTS];
@@ -58,8 +60,8 @@ static int64_t read_clock(clockid_t clock) {
     return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
-/* The time since the last lap. The CPU clock costs a system call, so a span too short to have
- * lost the core does without it, and the call's own cost falls in no span. */
+/* The time since the last lap, which can come out a little below 0. The CPU clock costs a system
+ * call, so a span too short to have lost the core does without it. */
 static Span lap(void) {
     int64_t now = read_clock(CLOCK_MONOTONIC), wall = now - wall_ns, cpu = wall;
     if (wall > SHORT_NS) {
@@ -69,7 +71,8 @@ static Span lap(void) {
     wall_ns = now;
     cpu_ns += cpu;
     /* A slight excess is the clock's own cost, and a larger one the work of other threads. */
-    return (Span){wall, cpu < 0 ? 0 : cpu > wall && cpu < wall + SHORT_NS ? wall : cpu};
+    if (cpu > wall && cpu < wall + SHORT_NS) cpu = wall;
+    return (Span){wall - own_cost_ns, cpu - own_cost_ns};
 }
 
 static void put(const void *data, size_t size) {
@@ -141,10 +144,13 @@ static int32_t address_label(void *next) {
 
 /* The first caller outside MPI's own libraries, through which Fortran comes. */
 static int32_t site_label(void *caller) {
-    int32_t label = address_label(caller);
+    int32_t label = *slot_for((uintptr_t)caller);
     void *frames[FRAMES];
+    if (label > 0) return label;
+    label = address_label(caller);
     for (int i = 0, n = label == IN_MPI ? backtrace(frames, FRAMES) : 0; label == IN_MPI && i < n;)
         label = address_label(frames[i++]);
+    lap(); /* the search was not the program's time */
     return label == IN_MPI ? 0 : label;
 }
 
@@ -161,9 +167,9 @@ static int32_t name_label(const char *pointer) {
 
 static int leave(int error, void *caller) {
     Record *last = head();
+    last->inside = lap();
     if (last->call != POLL && last->call != POLLS) last->site = site_label(caller);
     if (error != MPI_SUCCESS) last->call = FAILED_CALL;
-    last->inside = lap();
     /* A float sum stays accurate only over a limited number of terms. */
     if (last->call == POLLS && last[-1].call == POLLS && last[-1].bytes < 1 << 16) {
         add(&last[-1].gap, last->gap);
@@ -312,6 +318,20 @@ static void write_header(const char *host) {
     put(header, sizeof header);
 }
 
+/* Time runs of polls with nothing in or between them. The quickest was disturbed least. */
+static void measure_own_cost(void) {
+    float least_ns = SHORT_NS;
+    for (int trial = 0; trial < COST_TRIALS; trial++, used = 0) {
+        for (int poll = 0; poll <= COST_POLLS && enter(POLL); poll++) {
+            polled();
+            leave(MPI_SUCCESS, NULL);
+        }
+        float cost_ns = (records[1].gap.wall_ns + records[1].inside.wall_ns) / (2 * COST_POLLS);
+        if (cost_ns < least_ns) least_ns = cost_ns;
+    }
+    own_cost_ns = least_ns;
+}
+
 static void begin(void) {
     char host[256] = "", path[8192 + 8], *folder = getenv(FOLDER_VARIABLE);
     if (file >= 0) return;
@@ -326,6 +346,7 @@ static void begin(void) {
     setvbuf(labels, NULL, _IOLBF, 0); /* or a forked child would write the buffer again */
     memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
     write_header(host);
+    measure_own_cost();
     append(PREDEFINED);
     created(MPI_COMM_WORLD, MPI_COMM_WORLD);
     append(PREDEFINED);

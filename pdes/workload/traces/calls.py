@@ -21,6 +21,7 @@ LOCAL       none. It does not communicate, so its time stays as compute.
 BEGIN       none. Time counts from its exit: MPI_Init, or measurement switched on.
 FINISH      none. Time counts up to its entry: MPI_Finalize, or measurement switched off.
 POLL        none. A probe or a test that failed. Its time was waiting, so it is dropped.
+            With AMID_WORK the program had work to do instead, so its time is MPI's overhead.
 UNMODELLED  none. File I/O and the like. It keeps its recorded time, and is listed.
 UNSEEN      none. The same, for communication: too much of it makes a refusal.
 COMPUTE     size: picoseconds, for traces with no clock.
@@ -97,6 +98,7 @@ PROBES = 1 << 11
 POSTED, EXCLUSIVE, IN_PLACE = (1 << bit for bit in range(12, 15))  # forms of a collective
 WITHIN_NODE = PROBES  # in a collective: its communicator is the ranks that share memory
 GRANTS = TOTALS  # in a receive
+AMID_WORK = EXCLUSIVE  # in a poll
 
 NO_REQUEST = -1
 UNKNOWN = -4  # a peer, a size or a communicator

@@ -55,8 +55,8 @@ def are_alike(group: Integers, values: NDArray[np.number]) -> NDArray[np.bool_]:
     return largest(group, values) == -largest(group, -values.astype(float))
 
 
-def medians(group: Integers, values: Floats) -> Floats:
-    """For each entry, the median of its group's values."""
-    ordered, start = values[np.lexsort((values, group))], starts_of(np.bincount(group))
-    low, high = (start[:-1] + start[1:] - 1) // 2, (start[:-1] + start[1:]) // 2
-    return (ordered[low[group]] + ordered[high[group]]) / 2
+def quantiles(group: Integers, values: Floats, share: float) -> Floats:
+    """For each entry, the value that this share of its group's values lie below."""
+    ordered, counts = values[np.lexsort((values, group))], np.bincount(group)
+    places = starts_of(counts)[:-1] + share * (counts - 1)
+    return np.interp(places, np.arange(len(ordered)), ordered)[group]

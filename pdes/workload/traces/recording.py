@@ -19,7 +19,6 @@ from pdes.workload.record.folder import (
     HEADER_BYTES,
     MANIFEST,
     RECORD,
-    Clock,
     Manifest,
     RawRecord,
     rank_file,
@@ -28,6 +27,7 @@ from pdes.workload.record.folder import (
 from pdes.workload.record.mpi_functions import LATER_CALLS, MpiFunction, Role, find_call, full_name
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.calls import (
+    AMID_WORK,
     CALL_COLLECTIVE,
     IN_PLACE,
     NO_REQUEST,
@@ -53,8 +53,9 @@ from pdes.workload.traces.trace import Locator, Trace
 Raw = NDArray[np.void]
 Roles = NDArray[np.uint8]
 
-# Between two polls of a loop that does nothing else, about this much time goes on reading clocks.
-SPIN_NS = 100
+# Between two polls of a loop that does nothing else there is less time than this, by the format's
+# version. In version 1 that time includes the reading of the clocks.
+SPIN_NS = {1: 100, 2: 20}
 NOTABLE_SHARE = 0.01
 # Plain integers, for the kernel
 ITEM, POLLS, EXCHANGE, PROBE = map(int, (Role.ITEM, Role.POLLS, Role.EXCHANGE, Role.PROBE))
@@ -106,7 +107,7 @@ def read(files: list[str]) -> Trace:
             for call in table
         ]
     raw, calls = _load(folder, manifest)
-    roles = _translate(raw, [call for call in table if call], manifest.clock, calls)
+    roles = _translate(raw, [call for call in table if call], manifest, calls)
     _number_communicators(raw, roles, calls)
     _follow_windows(raw, roles, calls)
     _tell_neighbours(roles, calls)
@@ -123,6 +124,7 @@ def read(files: list[str]) -> Trace:
         return trace
     trace.program.locate = _find_sites(trace.program, labels, rank_start, manifest.labels)
     origin = replace(trace.origin, speed=manifest.speed, has_jitter=True)
+    origin = replace(origin, processor=manifest.processor, clock=manifest.clock)
     return Trace(mark_stages(trace.program), origin)
 
 
@@ -193,18 +195,19 @@ def _load(folder: Path, manifest: Manifest) -> tuple[Raw, Calls]:
     return raw, Calls(np.empty(len(raw), kinds.CALL), start, names, source)
 
 
-def _translate(raw: Raw, table: list[MpiFunction], clock: Clock, calls: Calls) -> Roles:
+def _translate(raw: Raw, table: list[MpiFunction], manifest: Manifest, calls: Calls) -> Roles:
     """Fill in all that one record says by itself. An item takes the name and role of its call."""
     templates = new_records(2 * len(table))
     templates[:] = [_template(call, item) for call in table for item in (False, True)]
     templates["name"] = np.arange(len(templates)) // 2
     role_of_call = np.array([call.role for call in table], np.uint8)
     roles = np.zeros(len(raw), np.uint8)
-    gaps, insides = raw["gap_ns"][clock], raw["inside_ns"][clock]
+    gaps, insides = raw["gap_ns"][manifest.clock], raw["inside_ns"][manifest.clock]
     compute_ns, polling_ns = _fill(
         array_of(RawRecord, raw),
         gaps,
         insides,
+        SPIN_NS[manifest.version],
         array_of(Call, templates),
         role_of_call,
         calls.rank_start,
@@ -227,6 +230,7 @@ def _fill(
     raw: Array[RawRecord],
     gaps_ns: NDArray[np.float32],
     insides_ns: NDArray[np.float32],
+    spin_ns: int,
     templates: Array[Call],
     role_of_call: Roles,
     rank_start: NDArray[np.int64],
@@ -237,7 +241,7 @@ def _fill(
     compute_ns = polling_ns = 0
     for rank in range(len(rank_start) - 1):
         begin: int = rank_start[rank]
-        head, enter_ns, exit_ns = begin, 0, 0
+        head, enter_ns, exit_ns, spinning = begin, 0, 0, False
         for index in range(begin, rank_start[rank + 1]):
             given = raw[index]
             if not 0 <= given.call < len(role_of_call):
@@ -246,12 +250,12 @@ def _fill(
             head = head if is_item else index
             roles[index] = role = role_of_call[raw[head].call]
             if not is_item:
-                gap_ns = int(gaps_ns[index])
-                spinning = role == POLLS and gap_ns < SPIN_NS * given.bytes
+                gap_ns = max(int(gaps_ns[index]), 0)
+                spinning = role == POLLS and gap_ns < spin_ns * given.bytes
                 enter_ns = exit_ns if spinning else exit_ns + gap_ns
                 compute_ns += enter_ns - exit_ns
                 polling_ns += enter_ns - exit_ns if role == POLLS else 0
-                exit_ns += gap_ns + int(insides_ns[index])
+                exit_ns += gap_ns + max(int(insides_ns[index]), 0)
             elif role in (EXCHANGE, PROBE, NEIGHBOURS):
                 given.comm, given.request = raw[head].comm, raw[head].request
             records[index] = templates[2 * raw[head].call + is_item]
@@ -262,6 +266,8 @@ def _fill(
             record.size = given.bytes
             if record.kind == CALL_COLLECTIVE and given.tag:
                 record.flags |= IN_PLACE
+            if role == POLLS and not spinning:
+                record.flags |= AMID_WORK
             if record.request != NO_REQUEST:
                 record.request = given.request
             # A rank's second record describes the world. Other handles are looked up later.

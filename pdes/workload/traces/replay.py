@@ -29,7 +29,7 @@ from pdes.workload.traces.trace import (
     list_calls,
 )
 
-CHOICES = {"buffer": ("recorded", "host", "gpu"), "jitter": ("drop", "keep")}
+CHOICES = {"buffer": ("recorded", "host", "gpu"), "jitter": ("auto", "drop", "keep")}
 MAX_STEPS = 10**12
 # Codes differ in how much of a processor's peak they use. This range for that is a guess.
 UNLIKE_PROCESSORS = (1 / 1.3, 1.3)
@@ -42,7 +42,7 @@ class Parameters:
     unmodelled_limit: float = 0.05
     region: str = ""
     buffer: str = "recorded"
-    jitter: str = "drop"
+    jitter: str = "auto"
     steps: int = 0  # as recorded
 
 
@@ -87,8 +87,13 @@ def _checked(name: str, given: object) -> str | float:
     return number
 
 
-def replayable(trace: Trace, path: str, parameters: Parameters) -> Replay:
-    """The program to run, with every notice. It may share and change the trace's rows."""
+def replayable(
+    trace: Trace, path: str, parameters: Parameters, processor: str | None = None
+) -> Replay:
+    """The program to run, with every notice. It may share and change the trace's rows.
+
+    `processor` is that of the machine that will replay it, if that is known.
+    """
     origin, program = trace.origin, trace.program
     if not trace.is_checked:
         check_program(program)
@@ -100,7 +105,10 @@ def replayable(trace: Trace, path: str, parameters: Parameters) -> Replay:
             f"{list_calls(origin, unseen)}. To replay it with those calls taking their recorded "
             "time, add -p unmodelled_limit=100%"
         )
-    if origin.has_jitter and parameters.jitter == "drop":
+    if origin.has_jitter and parameters.jitter == "auto" and origin.is_from(processor):
+        notice = "The machine has the recording host's processor, so the host's jitter is kept."
+        program = replace(program, notices=[*program.notices, notice])
+    elif origin.has_jitter and parameters.jitter != "keep":
         program = without_jitter(program)
     if parameters.steps:
         program = with_steps(program, parameters.steps)

@@ -15,12 +15,14 @@ from pdes.workload import program as ops
 from pdes.workload.check import MAX_BYTES
 from pdes.workload.program import ANY, BLOCKING, NOBODY, ROW, Row
 from pdes.workload.traces.calls import (
+    AMID_WORK,
     CALL_BEGIN,
     CALL_COLLECTIVE,
     CALL_COMPUTE,
     CALL_FINISH,
     CALL_LOCAL,
     CALL_PHASE,
+    CALL_POLL,
     CALL_RECEIVE,
     CALL_SEND,
     CALL_UNMODELLED,
@@ -68,7 +70,8 @@ class Counters(Record):
     place: int
     clock_ns: int
     kept_until_ns: int
-    compute_ns: int  # this and `kept_ns` are not yet written as rows
+    compute_ns: int  # this and the next two are not yet written as rows
+    polling_ns: int
     kept_ns: int
     file_ns: int  # the part of `kept_ns` that went on file I/O
     requests: int
@@ -222,6 +225,8 @@ def _advance_clock(output: Output, record: Call) -> bool:
     state.compute_ns += max(enter_ns - clock_ns, 0)
     state.clock_ns = max(clock_ns, exit_ns)
     state.recorded_ns += state.clock_ns - clock_ns
+    if record.kind == CALL_POLL and record.flags & AMID_WORK:
+        state.polling_ns += exit_ns - enter_ns
     if CALL_UNMODELLED <= record.kind <= CALL_UNSEEN:
         kept_ns = max(exit_ns - max(enter_ns, state.kept_until_ns), 0)
         if kept_ns or not record.flags & SAME_CALL:
@@ -234,7 +239,7 @@ def _advance_clock(output: Output, record: Call) -> bool:
         return False
     if CALL_COMPUTE <= record.kind <= CALL_COLLECTIVE:
         _flush_time(output)
-    return max(state.compute_ns, state.kept_ns) <= MAX_GAP_NS
+    return max(state.compute_ns, state.polling_ns, state.kept_ns) <= MAX_GAP_NS
 
 
 @inline
@@ -242,13 +247,16 @@ def _flush_time(output: Output) -> None:
     state = output.counters[0]
     if state.compute_ns:
         _add_row(output, ops.COMPUTE).size = state.compute_ns * 1000
+    if state.polling_ns:
+        row = _add_row(output, ops.COMPUTE)
+        row.size, row.flags = state.polling_ns * 1000, ops.POLLING
     if state.kept_ns > state.file_ns:
         row = _add_row(output, ops.COMPUTE)
         row.size, row.kind = (state.kept_ns - state.file_ns) * 1000, ops.KEPT_TIME
     if state.file_ns:
         row = _add_row(output, ops.COMPUTE)
         row.size, row.kind = state.file_ns * 1000, ops.FILE_TIME
-    state.compute_ns = state.kept_ns = state.file_ns = 0
+    state.compute_ns = state.polling_ns = state.kept_ns = state.file_ns = 0
 
 
 @inline

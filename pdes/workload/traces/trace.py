@@ -43,6 +43,12 @@ class Origin:
     skipped: list[Skipped] = field(default_factory=list)
     speed: HostSpeed | None = None  # what a rank had of the host while its compute was timed
     has_jitter: bool = False  # whether a replay should take the host's jitter out of the compute
+    processor: str = ""
+    clock: str = ""  # that timed the compute: wall or cpu
+
+    def is_from(self, processor: str | None) -> bool:
+        """Whether its ranks had cores of this kind to themselves."""
+        return self.clock == "wall" and self.processor.lower() == (processor or "").strip().lower()
 
     def share(self, skipped: list[Skipped]) -> float:
         return sum(call.seconds for call in skipped) / (self.recorded_s or inf)

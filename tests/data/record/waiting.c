@@ -46,6 +46,21 @@ static void look_then_work(const char *how) {
     }
 }
 
+/* Rank 1 polls for a message that rank 0 sends after its work, and does a little between polls. */
+static void poll_and_work(int rank) {
+    int found = 0;
+    if (rank == 0) {
+        work();
+        MPI_Send(out, 1, MPI_DOUBLE, 1, 1, WORLD);
+        return;
+    }
+    while (!found) {
+        MPI_Iprobe(0, 1, WORLD, &found, MPI_STATUS_IGNORE);
+        cpu_seconds();
+    }
+    MPI_Recv(in, 1, MPI_DOUBLE, 0, 1, WORLD, MPI_STATUS_IGNORE);
+}
+
 int main(int count, char **words) {
     int rank, provided, sizes[] = {1, 1}, offsets[] = {0, 1};
     MPI_Request requests[2];
@@ -57,6 +72,8 @@ int main(int count, char **words) {
             pthread_create(&thread, NULL, take_turn, NULL);
             pthread_join(thread, NULL);
         }
+    } else if (!strcmp(words[1], "poll_and_work")) {
+        poll_and_work(rank);
     } else if (!strcmp(words[1], "persistent")) {
         MPI_Bcast_init(out, 100, MPI_DOUBLE, 0, WORLD, MPI_INFO_NULL, requests);
         MPI_Allreduce_init(out + 100, in, 1, MPI_DOUBLE, MPI_SUM, WORLD, MPI_INFO_NULL, requests + 1);

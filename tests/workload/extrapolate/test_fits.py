@@ -113,12 +113,14 @@ def test_steps_repeats_the_time_step_however_many_were_recorded(cli, tmp_path):
     assert (status, "no time step to repeat" in err) == (2, True)
 
 
-def recorded(folder, spread, slowest=1.0):
+def recorded(folder, spread, slowest=1.0, disturbed=0.0, **origin):
     """A native trace with a recording's jitter, in which rank 3 may have more work."""
-    draws = np.random.default_rng(1).lognormal(0, spread, (27, 20))
+    random = np.random.default_rng(1)
+    draws = random.lognormal(0, spread, (27, 20))
     draws[3] *= slowest
+    draws[random.random(draws.shape) < disturbed] *= 1.6
     path = write_steps(folder / "steps.txt", 27, 20, lambda rank, step: 1000 * draws[rank, step])
-    write_native(load_trace(path).program, folder / "steps.pdes", Origin(has_jitter=True))
+    write_native(load_trace(path).program, folder / "steps.pdes", Origin(has_jitter=True, **origin))
     return folder / "steps.pdes"
 
 
@@ -131,6 +133,35 @@ def test_jitter_is_dropped_and_imbalance_is_kept(tmp_path, machine):
     assert waiting_ms(machine, recorded(tmp_path, 0.1), jitter="keep") > 3
     assert waiting_ms(machine, recorded(tmp_path, 0.1)) < 0.3
     assert waiting_ms(machine, recorded(tmp_path, 0.1, slowest=1.5)) == pytest.approx(10, rel=0.2)
+
+
+@pytest.mark.parametrize("slowest", [1, 1.15])
+def test_a_host_that_slows_half_of_the_steps_adds_nothing(tmp_path, machine, slowest):
+    quiet, busy = (
+        pdes.simulate(machine, recorded(tmp_path, 0.02, slowest, share), workers=1).runtime_s
+        for share in (0, 0.4)
+    )
+    assert busy == pytest.approx(quiet, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("processor", "clock", "is_kept"),
+    [("Chip 9", "wall", True), ("Chip 9", "cpu", False), ("Chip 8", "wall", False)],
+)
+def test_jitter_is_kept_on_the_host_that_had_it(tmp_path, torus, processor, clock, is_kept):
+    machine = pdes.load_machine(torus, {"node.processor": "chip 9"})
+    path = recorded(tmp_path, 0.1, processor=processor, clock=clock)
+    assert (waiting_ms(machine, path) > 3) == is_kept
+    assert waiting_ms(machine, path, jitter="drop") < 0.3
+
+
+def test_a_balanced_grid_stays_balanced(built):
+    def app(job):
+        grid = job.grid(3, periodic=True, fastest="last", reorder=False)
+        job.exchange(grid.neighbours(), 800)
+
+    program = extrapolate([built(app, ranks) for ranks in (8, 16, 32)], 128, "weak")
+    assert "grows to 8x4x4" in " ".join(program.notices)
 
 
 def test_new_ranks_draw_the_programs_own_variation_anew(tmp_path, machine):

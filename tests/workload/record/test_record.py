@@ -206,6 +206,13 @@ def test_work_that_was_done_in_turn_is_replayed_in_turn(waiting, torus, case):
     assert not summarise(path)["skipped"]
 
 
+def test_polls_between_work_are_overhead(waiting, torus):
+    rows = rows_of(read_trace(waiting("poll_and_work")), 1, ops.COMPUTE)
+    polling_s = rows["size"][rows["flags"] & ops.POLLING > 0].sum() / PS_PER_SECOND
+    result = pdes.simulate(torus, waiting("poll_and_work"), params={"compute_scale": 1}, workers=1)
+    assert polling_s > 0 < result.breakdown["overhead_s"]
+
+
 def test_persistent_collectives_start_in_any_order(waiting, torus):
     result = pdes.simulate(torus, waiting("persistent"), workers=1)
     assert result.bytes == 3 * (800 + 2 * 8)
