@@ -13,7 +13,7 @@ from pdes.network.fabric import (
     port_count,
     random_below,
 )
-from pdes.network.routing import queueing_ps
+from pdes.network.rule_helpers import queueing_ps
 from pdes.network.topologies import dragonfly, fat_tree, graph, torus
 from pdes.nic.flows import NO_WINDOW, Flow, Signal
 

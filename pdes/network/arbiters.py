@@ -23,7 +23,7 @@ _take_credits = Router.take_buffer
 class Segment(Packet):
     """A unit with a payload, under a transport.
 
-    Its fields lie over two of the NICs' that the target has no other use for.
+    Its fields overlay two fields of a `Message` that the target does not need.
     """
 
     message: Int32  # its cell at the source
@@ -136,7 +136,7 @@ def _oldest_queue(net: Arbitrated, index: int, candidates: int) -> int:
 
 @inline
 def _age_ps(net: Arbitrated, waiting: PacketCell) -> int:
-    """Of a message of one packet, since it was sent. Of any other unit, since it left the NIC."""
+    """A message of one packet ages from when it was sent, and other units from leaving the NIC."""
     packet, now_ps = waiting.packet, net.engine.now_ps
     if is_small(net, packet):
         return max(now_ps - packet.sent_ps, 0)

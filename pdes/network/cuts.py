@@ -27,7 +27,7 @@ def vertices_ahead(topology: Topology, failed_ports: Integers) -> Integers:
 def connected_parts(topology: Topology, failed_ports: Integers) -> Integers:
     """A label for each vertex. A node that does not forward is a part by itself.
 
-    Every run under a shared routing rule asks, and importing SciPy would slow its start.
+    This avoids SciPy, whose import would slow the start of every run under a shared routing rule.
     """
     starts, ends = _working_links(topology, failed_ports)
     parts = np.arange(topology.vertices)
@@ -70,7 +70,7 @@ def _breadth_first(links: "csr_array", parts: Integers) -> Integers:
 
 
 def _working_links(topology: Topology, failed_ports: Integers) -> NDArray[np.int32]:
-    """The two ends of each between routers, in both directions."""
+    """The two ends of each working link between routers, in both directions."""
     ahead = vertices_ahead(topology, failed_ports)
     ports = topology.between_routers(np.flatnonzero(ahead >= 0))
     return np.array([vertex_of(topology, ports), ahead[ports]], np.int32)

@@ -136,7 +136,7 @@ def _book(net: Ethernet, port: Port, packet: Packet) -> None:
 
 @kernel
 def _send_header(net: Ethernet, index: int, packet: Packet) -> None:
-    """Trim a unit. Its header passes the queue, whose next unit is put back by as much."""
+    """Trim a unit. Its header overtakes the queue, and delays the next unit by its own length."""
     if not packet.traits & TRIMMED:
         packet.traits |= TRIMMED
         packet.size_bytes, packet.unit_bytes = packet.unit_bytes, 0

@@ -1,7 +1,7 @@
 """The keys of a machine file's `network` that several topologies share."""
 
-from collections import ChainMap
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -17,6 +17,8 @@ LINK_CHOICES = ("between", "switch", "share_of_links", "share_of_switches")
 LATEST_CHANGE_S = 86400  # `picoseconds` counts little further
 
 Share = Annotated[float, Field(ge=0, le=1), Number]
+Unchecked = Mapping[str, object]  # a `network` section as a file has it
+Value = TypeVar("Value")
 
 
 class Link(Section):
@@ -130,19 +132,20 @@ class NetworkKeys(Section):
     """From a link's failure or recovery during the run until the routes change."""
     offload: dict[Name, Offload] = {}
     """In-network collectives by name. `mpi.collectives` uses the name as an algorithm."""
-    parameters: dict[str, Any] = {}
+    parameters: dict[str, object] = {}
     """For a topology or routing rule: a plug-in's own, or a built-in one's, such as `bias_ns`."""
 
-    # What a default buffer holds. A study that changes latency alone changes this to match.
+    # The round trips that a default buffer holds. A study of latency alone scales this, so that the
+    # buffers stay the same.
     _buffer_round_trips: float = PrivateAttr(1.0)
 
     @model_validator(mode="before")
     @classmethod
-    def _complete_links(cls, data: Any) -> Any:
+    def _complete_links(cls, data: object) -> object:
         if not isinstance(data, dict):
             return data
         data = dict(data)
-        inherited: dict[str, Any] = {}
+        inherited: dict[str, object] = {}
         for key in ("link", "switch_link", "global_link"):
             if isinstance(data.get(key), dict):
                 own = {name: value for name, value in data[key].items() if value is not None}
@@ -175,9 +178,9 @@ class NetworkKeys(Section):
         network.require(cls.needed)
 
     @classmethod
-    def inherited(cls, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    def inherited(cls, old: Unchecked, new: Unchecked) -> dict[str, object]:
         """What still holds of a parent's keys, when a file that extends it gives `new`."""
-        return without(old, tied_to_topology()) if changes_topology(old, new) else old
+        return without(old, tied_to_topology() if changes_topology(old, new) else set())
 
     def all_classes(self) -> list[TrafficClass]:
         """The last one matches every message."""
@@ -219,10 +222,15 @@ class FittedKeys(SwitchKeys):
     """With switches, except in a graph: how many nodes are fitted."""
 
     def fitted_nodes(self, capacity: int) -> int:
-        if capacity < (self.nodes or 1):
+        if capacity == 0:
+            raise InputError(
+                f"network.nic.count: the {self.topology} has no room for a node with "
+                f"{self.nic.count} NICs"
+            )
+        if capacity < (self.nodes or 0):
             raise InputError(
                 f"network.nodes: the {self.topology} has room for {capacity:,} nodes with "
-                f"{self.nic.count} NICs each, which is fewer than {self.nodes or 1:,}"
+                f"{self.nic.count} NICs each, which is fewer than {self.nodes:,}"
             )
         return self.nodes or capacity
 
@@ -252,19 +260,20 @@ class RadixKeys(FittedKeys):
             network.require({"nodes", "radix"})
 
     @classmethod
-    def inherited(cls, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    def inherited(cls, old: Unchecked, new: Unchecked) -> dict[str, object]:
         kept = super().inherited(old, new)
         if any(new.get(key) is not None for key in cls.detailed):
             kept = without(kept, RADIX_KEYS | {"nodes"})
         return kept if new.get("radix") is None else without(kept, cls.detailed)
 
 
-def topology_named(*sections: dict[str, Any]) -> str:
-    """By the last of some unchecked `network` sections that names one."""
-    return plain_name(str(ChainMap(*reversed(sections)).get("topology")))
+def topology_named(*sections: Unchecked) -> str:
+    """A later section's `topology` overrides an earlier one's."""
+    names = [section["topology"] for section in sections if "topology" in section]
+    return plain_name(str(names[-1])) if names else ""
 
 
-def changes_topology(old: dict[str, Any], new: dict[str, Any]) -> bool:
+def changes_topology(old: Unchecked, new: Unchecked) -> bool:
     return topology_named(old) != topology_named(old, new)
 
 
@@ -277,5 +286,5 @@ def _all_kinds(keys: type[NetworkKeys]) -> list[type[NetworkKeys]]:
     return [keys, *(kind for child in keys.__subclasses__() for kind in _all_kinds(child))]
 
 
-def without(section: dict[str, Any], keys: set[str]) -> dict[str, Any]:
+def without(section: Mapping[str, Value], keys: set[str]) -> dict[str, Value]:
     return {key: value for key, value in section.items() if key not in keys}

@@ -1,4 +1,4 @@
-"""The kinds of link in a network: its classes, and those that are slow or fail, at any time."""
+"""The kinds of link in a network: one for each link class, and more for the links that change."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class LinkKinds:
 
     links: NDArray[np.void]
     changed_ports: Integers  # in rising order
-    # Of those.
+    # Of each changed port.
     first_kinds: Integers
     fastest_kinds: Integers
     epochs: list[Epoch]
@@ -58,7 +58,7 @@ class LinkKinds:
         return self.epochs[-1].failed_ports
 
     def link_of(self, topology: Topology, ports: NDArray[np.integer]) -> NDArray[np.int32]:
-        """Of a link that changes during the run, its fastest."""
+        """Each port's kind. A link that changes during the run is given its fastest."""
         kinds = topology.link_class[ports].astype(np.int32)
         if len(self.changed_ports):
             is_changed = np.isin(ports, self.changed_ports)
@@ -110,7 +110,7 @@ def _kinds_in_time(network: NetworkKeys, states: LinkStates) -> tuple[NDArray[np
 
 
 def _noticed(states: LinkStates, delay_ps: int) -> Flags:
-    """Moments by ports: the failures that are there from the start, or that outlast the delay."""
+    """Which failures the routes avoid: those from the start, and those that outlast the delay."""
     starts_ps = np.where(states.is_down, -UNLIMITED // 2, np.r_[states.times_ps[1:], 0][:, None])
     ends_ps = np.where(states.is_down, UNLIMITED // 2, states.times_ps[:, None])
     spans_ps = np.minimum.accumulate(ends_ps[::-1])[::-1] - np.maximum.accumulate(starts_ps)
@@ -159,3 +159,9 @@ def _link_record(
     # Credits may be held back only as far as the buffer exceeds what a full link needs.
     batch = max(min(buffer // 4, buffer - round_trip_bytes - 2 * payload), 1)
     return ps_per_byte(bandwidth), max(picoseconds(latency_s), 1), buffer, batch
+
+
+def least_queueing_bytes(links: NDArray[np.void]) -> float:
+    """The least room that any buffer has for a queue, beyond the round trip of its link."""
+    byte_ps = np.where(links["ps_per_byte"], links["ps_per_byte"], np.inf)
+    return float((links["buffer_bytes"] - 2 * links["latency_ps"] / byte_ps).min())

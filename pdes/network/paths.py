@@ -16,6 +16,7 @@ from pdes.network.repairs import Repairable
 from pdes.network.routing import (
     DISTANCE_ARGUMENTS,
     WAY_ARGUMENTS,
+    Behaviour,
     Routing,
     find_distance,
     find_way,
@@ -64,16 +65,16 @@ def survey_paths(topology: Topology, routing: Routing) -> Paths:
         paths.port_of, goals = far_ports - topology.port_start[switches], np.unique(switches)
     paths.goals = goals[np.argsort(parts[goals], kind="stable")]
     paths.first_goal = np.cumsum(np.r_[0, np.bincount(parts[goals])])
-    if routing.name == "flowlet":
+    if Behaviour.FLOWLETS in routing.behaviour:
         paths.allocate("flowlets", FLOWLETS_PER_PORT * len(topology.peer_port))
     return paths
 
 
 @inline
 def last_hop(net: Pathed, here: int, packet: Packet) -> tuple[int, int]:
-    """The router at which a route ends, and its port to the target if it is not the target.
+    """The last router of a packet's route, and its port to the target (-1 on a direct network).
 
-    If the target's NIC is on another rail, the packet arrives by the next one that is on this.
+    If the target's NIC is on another rail, the packet arrives by the next NIC that is on this rail.
     """
     if net.direct:
         return int(packet.target), -1

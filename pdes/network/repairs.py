@@ -54,7 +54,7 @@ class Repairs(State):
 
 class Repairable(Interconnect):
     has_failures: bool
-    repairs: Repairs  # only if it has
+    repairs: Repairs  # only if it has failures
 
 
 @inline
@@ -114,7 +114,7 @@ def lengthened_to(net: Repairable, vertex: int, goal: int) -> int:
 
 @inline
 def distance(net: Repairable, vertex: int, goal: int) -> int:
-    """Over the links that work. Any vertex of the goal's part has a neighbour that is nearer."""
+    """Over the links that work. Every vertex that can reach the goal has a nearer neighbour."""
     return lengthened_to(net, vertex, goal) or healthy_distance(net, vertex, goal)
 
 
@@ -131,7 +131,7 @@ def working_link_ps_per_byte(net: Repairable, packet: Packet) -> float:
 
 
 class Search(State):
-    """For the vertices whose distance from one goal has grown."""
+    """Finds the vertices whose distance from one goal has grown."""
 
     net: Repairable
     goal: int
@@ -208,7 +208,7 @@ def _search_from(search: Search, goal: int, failed_ports: NDArray[np.int64]) -> 
 
 @kernel
 def _note_if_lengthened(search: Search, vertex: int) -> None:
-    """A distance stands while a working link leads to a nearer vertex whose own distance does."""
+    """A distance is unchanged if a working link leads to a nearer vertex that is unchanged too."""
     net = search.net
     first, end = net.port_start[vertex], net.port_start[vertex + 1]
     own = healthy_distance(net, vertex, search.goal)

@@ -1,14 +1,15 @@
 """Routes round failed links, on any topology and under any routing rule.
 
-A packet follows its rule until that picks a failed link, or a step towards the target from which
-failures have lengthened the way. So in a fat tree it turns aside on the way up. From there it
-takes a shortest path over the links that work, and the rule never sees it again. Equal paths are
-shared out by a hash of the packet's two ends, or by load if the rule has no single path.
+A packet follows its rule until the rule picks a failed link, or a step towards the target to a
+router whose distance the failures have lengthened. In a fat tree it thus turns aside on the way up.
+From there it takes a shortest path over the links that work, and the rule never sees it again.
+Equal paths are shared out by a hash of the packet's two ends, or by load if the rule has no single
+path.
 
 No buffers can wait for each other in a circle:
 
 - On the rule's own channels, a packet waits only where the rule would have had it wait.
-- A rerouted packet uses spare channels, which are numbered above those, and never goes down one.
+- A rerouted packet uses spare channels, which are numbered higher, and its channel never falls.
 - On each spare channel but the last, a route first climbs to vertices with higher numbers and then
   descends. To climb again it takes the next channel. A circle would need such a turn.
 - On the last channel, a route keeps to a spanning tree. It is longer, but always gets there.
@@ -40,7 +41,8 @@ from pdes.network.repairs import (
     part_of,
     survey_failures,
 )
-from pdes.network.routing import Routing, queueing_ps
+from pdes.network.routing import Routing
+from pdes.network.rule_helpers import queueing_ps
 from pdes.network.topology import LINK, Topology
 
 NO_NIC = -1
@@ -113,7 +115,7 @@ def _ahead(net: Repairable, vertex: int, port: int) -> int:
 
 @inline
 def _distance_by(net: Repairable, vertex: int, port: int, goal: int) -> int:
-    """What is left beyond a port."""
+    """The distance to the goal from the far end of a port."""
     peer = _ahead(net, vertex, port)
     return FAR if peer < 0 else distance(net, peer, goal)
 
@@ -131,14 +133,14 @@ def _are_joined(net: Repairable, one: int, other: int) -> bool:
 
 @inline
 def can_arrive_from(net: Repairable, router: int, packet: Packet) -> bool:
-    """A node that does not forward passes, so that the rule's mistake is reported."""
+    """True too at a node that does not forward, so that the rule's mistake is reported."""
     is_stray = router < net.nodes and not net.direct
     return is_stray or _are_joined(net, router, _router_of(net, packet.target, packet.nic))
 
 
 @kernel
 def choose_nics(net: Repairable, packet: Packet) -> bool:
-    """Give a packet two NICs that a route joins, its own if it can; or report a lasting cut."""
+    """Give a packet two NICs that a route joins, its own if possible. A lasting cut is a fault."""
     keep_up(net)
     for attempt in range(net.nics + 1):
         source_nic = _nic_to_try(net, packet, packet.source_nic, attempt)
@@ -163,7 +165,7 @@ def _target_nic(net: Repairable, packet: Packet, source_nic: int) -> int:
 
 @inline
 def _nic_to_try(net: Repairable, packet: Packet, own: int, attempt: int) -> int:
-    """A NIC's flows are spread over the others: each tries them all, from a place of its own."""
+    """After its own NIC a flow tries all the others, from a hashed start to spread the load."""
     if attempt == 0 or net.nics == 1:
         return own
     stripe = packet.left_bytes if is_striped(net, packet) else 0
@@ -183,7 +185,7 @@ def _idlest_working_nic(net: Repairable, packet: Packet) -> int:
 
 @inline
 def _is_spoilt(net: Repairable, here: int, port: int, goal: int) -> bool:
-    """A step that was never meant to be towards the goal, as Valiant's, need only work."""
+    """Whether the rule's step has failed, or nears the goal by a way that is now longer."""
     peer, far_port = _ahead(net, here, port), net.repairs.peer_port[net.port_start[here] + port]
     if peer < 0:  # it has failed, unless it leads to a node that can still send this way
         return far_port >= 0 and ahead_of(net, far_port) < 0

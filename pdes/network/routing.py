@@ -1,43 +1,57 @@
-"""Finds a network's routing rule, and holds what the rules of several topologies share."""
+"""Finds a network's routing rule, and checks its options and its virtual channels."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from enum import Flag, auto
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pdes import plugins
 from pdes.common.names import nearest, plain_name
-from pdes.common.records import Array
 from pdes.errors import InputError
-from pdes.jit import inline
 from pdes.jit.plugin_checks import check_compiles
 from pdes.network.events import Packet
-from pdes.network.fabric import MAX_CHANNELS, Fabric, backlog_ps, has_credit, has_failed
+from pdes.network.fabric import MAX_CHANNELS, Fabric
 from pdes.network.keys import NetworkKeys
-from pdes.network.topology import GLOBAL_LINK, LINK, MAX_PORTS, SWITCH_LINK, Topology
+from pdes.network.topology import Topology
 
 RULE_ARGUMENTS = (Fabric, int, Packet)
 DISTANCE_ARGUMENTS = (Fabric, int, int)
 WAY_ARGUMENTS = (Fabric, int, int, int, Packet)
 SPARE_CHANNELS = 5
-CHOICES = MAX_PORTS // 2  # a choice among equal ways starts below this, so `divide` can take it
 QUEUE_PAIRS, MAX_QUEUE_PAIRS = "queue_pairs", 1 << 16
+FLOWLET_GAP = "flowlet_gap_ns"
+
+
+class Behaviour(Flag):
+    """What a built-in rule does, where that matters to the rest of the simulator."""
+
+    PLAIN = 0
+    DETOURS = auto()  # it may take a longer route than it must
+    WEIGHS_DETOURS = auto()  # the queues at the first router decide whether it does
+    FLOWLETS = auto()  # a flow may change its route after a gap between its packets
+
 
 Distance = Callable[[Fabric, int, int], int]
 Way = Callable[[Fabric, int, int, int, Packet], int]
 _DISTANCES: dict[str, Distance] = {}
 _WAYS: dict[str, Way] = {}
+_BEHAVIOURS: dict[Callable[..., object], Behaviour] = {}
 
 
 @dataclass(frozen=True)
 class Routing:
     """`rule` and `minimal_route` are plain functions of (net, here, packet), for `hook`.
 
-    `minimal_route` stands for a whole route. It sets the packet's `hops`, its `flight_ps` and the
-    `in_port` by which it reaches the target, and returns the port by which it leaves the source.
-    On a direct network it sets the trait IN_ORDER if the only such route is a single link.
-    It may set bits of `via`: there for each minimal port, and elsewhere for each class of link.
+    `minimal_route` works out a whole route at once, and returns the port by which it leaves the
+    source. It sets the packet's `hops`, its `flight_ps`, and the `in_port` of the target.
+
+    - On a direct network it sets a bit of `via` for each minimal port. It also sets the trait
+      IN_ORDER if the only minimal route is a single link.
+    - On an indirect network it sets a bit of `via` for each class of link between switches.
     """
 
     name: str
@@ -45,14 +59,24 @@ class Routing:
     channels: int
     options: NDArray[np.float64]
     minimal_route: Callable[..., int]
-    single_path: bool
+    single_path: bool  # all the packets of a message take one route
+    keeps_order: bool  # all those of a queue pair do
     spare_channels: int  # beyond the rule's own, for routes round failed links
     is_shared: bool  # it is one of topologies/shared_rules.py
+    behaviour: Behaviour
 
     @property
     def is_minimal(self) -> bool:
         """Whether it is known never to take a longer route than it must."""
-        return plugins.is_built_in(self.rule) and self.name not in ("valiant", "ugal")
+        return plugins.is_built_in(self.rule) and Behaviour.DETOURS not in self.behaviour
+
+
+def with_behaviour(behaviour: Behaviour) -> Callable[[plugins.Registered], plugins.Registered]:
+    def register(rule: plugins.Registered) -> plugins.Registered:
+        _BEHAVIOURS[rule] = behaviour
+        return rule
+
+    return register
 
 
 def find_routing(network: NetworkKeys, topology: Topology) -> Routing:
@@ -80,30 +104,36 @@ def find_routing(network: NetworkKeys, topology: Topology) -> Routing:
         _check_shared_options(options)
     if not plugins.is_built_in(rule.function):
         check_compiles(rule.function, RULE_ARGUMENTS)
-    minimal_route = type(topology).minimal_route
-    numbers = np.array(list(options.values()), float)
-    spare = _spare_channels(network, name, int(channels))
     return Routing(
-        plain_name(name),
-        rule.function,
-        int(channels),
-        numbers,
-        minimal_route,
-        rule.single_path and not (is_shared and options.get(QUEUE_PAIRS, 1) > 1),
-        spare,
-        is_shared,
+        name=plain_name(name),
+        rule=rule.function,
+        channels=int(channels),
+        options=np.array(list(options.values()), float),
+        minimal_route=type(topology).minimal_route,
+        single_path=rule.single_path and not (is_shared and options.get(QUEUE_PAIRS, 1) > 1),
+        keeps_order=rule.single_path,
+        spare_channels=_spare_channels(network, name, int(channels)),
+        is_shared=is_shared,
+        behaviour=_BEHAVIOURS.get(rule.function, Behaviour.PLAIN),
     )
 
 
+def _number(key: str, value: object) -> float:
+    with suppress(ValueError):
+        if not math.isnan(number := float(str(value))):
+            return number
+    raise InputError(f"network.parameters.{key} should be a number, not {value!r}")
+
+
 def _check_shared_options(options: dict[str, float]) -> None:
-    queue_pairs, gap_ns = options.get(QUEUE_PAIRS, 1), options.get("flowlet_gap_ns", 0)
+    queue_pairs, gap_ns = options.get(QUEUE_PAIRS, 1), options.get(FLOWLET_GAP, 0)
     if queue_pairs % 1 or not 1 <= queue_pairs <= MAX_QUEUE_PAIRS:
         raise InputError(
             f"network.parameters.{QUEUE_PAIRS} should be a whole number from 1 to "
             f"{MAX_QUEUE_PAIRS:,}, not {queue_pairs:g}"
         )
-    if not gap_ns >= 0:
-        raise InputError(f"network.parameters.flowlet_gap_ns should be 0 or more, not {gap_ns:g}")
+    if gap_ns < 0:
+        raise InputError(f"network.parameters.{FLOWLET_GAP} should be 0 or more, not {gap_ns:g}")
 
 
 def _spare_channels(network: NetworkKeys, name: str, channels: int) -> int:
@@ -146,58 +176,3 @@ def way_on(family: str) -> Callable[[Way], Way]:
 
 def find_way(topology: Topology) -> Way:
     return _WAYS[topology.family]
-
-
-def _number(key: str, value: object) -> float:
-    try:
-        return float(str(value))
-    except (TypeError, ValueError):
-        raise InputError(f"network.parameters.{key} should be a number, not {value!r}") from None
-
-
-def divisor(value: int) -> list[int]:
-    """Three words of wiring with which `divide` needs only a multiplication."""
-    shift = MAX_PORTS.bit_length() + value.bit_length()
-    return [value, (1 << shift) // value + 1, shift]
-
-
-@inline
-def divide(number: int, wiring: Array[int], at: int) -> tuple[int, int]:
-    """Quotient and remainder of a number from 0 to MAX_PORTS, by the `divisor` at `wiring[at]`."""
-    quotient = (number * wiring[at + 1]) >> wiring[at + 2]
-    return quotient, number - quotient * wiring[at]
-
-
-@inline
-def wrapped(number: int, count: int) -> int:
-    """`number % count`, for a number from -count to count - 1."""
-    return number + count if number < 0 else number
-
-
-@inline
-def load_ps(net: Fabric, here: int, port: int) -> float:
-    """A port's backlog, or infinity if it has failed."""
-    return np.inf if has_failed(net, here, port) else backlog_ps(net, here, port)
-
-
-@inline
-def queueing_ps(net: Fabric, here: int, port: int, channel: int, packet: Packet) -> float:
-    """A port's load, and the time to drain the buffer beyond it if that is full."""
-    if has_credit(net, here, port, channel, packet):
-        return load_ps(net, here, port)
-    link = net.links[net.ports[net.port_start[here] + port].link]
-    return load_ps(net, here, port) + link.buffer_bytes * link.ps_per_byte
-
-
-@inline
-def arrive_by_switches(net: Fabric, packet: Packet, switch_links: int, global_links: int) -> int:
-    """The end of a `minimal_route` on an indirect network."""
-    packet.hops = 2 + switch_links + global_links
-    packet.flight_ps = (
-        2 * net.links[LINK].latency_ps
-        + switch_links * net.links[SWITCH_LINK].latency_ps
-        + global_links * net.links[GLOBAL_LINK].latency_ps
-    )
-    packet.in_port = net.port_start[packet.target] + packet.nic
-    packet.via = min(switch_links, 1) << SWITCH_LINK | min(global_links, 1) << GLOBAL_LINK
-    return 0

@@ -1,8 +1,8 @@
 """The queue lengths at which an Ethernet switch marks, pauses and trims.
 
 RoCE's defaults are those of the ns-3 model published with HPCC, and Ultra Ethernet's are htsim's.
-Both are given for 100 Gb/s, and grow with a link's speed. On a slow or a short link they stop at a
-few packets.
+Both are given for 100 Gb/s, and grow with a link's speed. On a slow or a short link they never fall
+below a few packets.
 """
 
 import numpy as np
@@ -77,7 +77,7 @@ def find_thresholds(
         usual = np.maximum(bytes_per_ps * longest_round_trip_ps(network, topology), least_bytes)
         table["queue_bytes"] = np.minimum(_given(keys.queue, usual), LARGEST_QUEUE_BYTES)
         always, chance = 0.8 * table["queue_bytes"], 1.0
-    # One threshold that is given draws the other with it.
+    # If only one of the two thresholds is given, the other's default follows it.
     always = _given(keys.ecn.always_above, np.maximum(always, keys.ecn.above or 0))
     table["mark_always_bytes"] = always
     table["mark_above_bytes"] = _given(keys.ecn.above, always / 4)

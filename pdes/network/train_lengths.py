@@ -2,27 +2,27 @@
 
 import math
 
-import numpy as np
-
 from pdes.jit import inline
 from pdes.network.events import Packet, carried_bytes
 from pdes.network.interconnect import Interconnect, is_small, packets_in
-from pdes.network.routing import Routing
+from pdes.network.link_kinds import least_queueing_bytes
+from pdes.network.routing import Behaviour, Routing
 
-# With fewer trains, filling and draining the buffers would take too much of a message.
+# The fewest trains in a message. With fewer, it would spend too much of its time on filling and
+# draining the buffers.
 FEWEST_TRAINS, FEWEST_SENSITIVE_TRAINS, NO_TRAINS = 256, 1024, 1 << 62
-PASSING_RATIO = 4
-FORGETTING = 16  # a port forgets this fraction of a long train with each shorter one
+PASSING_RATIO = 4  # a unit passes trains that are this many times as long as its own
+FORGETTING = 16  # with each shorter train, a port's recent length shrinks by one part in this
 
 
 def is_sensitive(routing: Routing) -> bool:
-    """Whether a rule needs many trains of a message to even its routes out or learn of jams."""
+    """Whether a rule needs many trains in a message, to balance its routes or to notice jams."""
     return not routing.is_minimal or (routing.is_shared and not routing.single_path)
 
 
 def fewest_trains(routing: Routing) -> int:
-    if routing.name == "flowlet":  # a short train's wait behind a long one would look like a gap
-        return NO_TRAINS
+    if Behaviour.FLOWLETS in routing.behaviour:
+        return NO_TRAINS  # a short train's wait behind a long one would look like a gap
     return FEWEST_SENSITIVE_TRAINS if is_sensitive(routing) else FEWEST_TRAINS
 
 
@@ -32,16 +32,13 @@ def places_of_a_train(net: Interconnect) -> int:
     With one place, a buffer would swallow whole messages of few trains, and block too little. With
     a place for each packet it would hold one train, and block too much. This lies between the two.
     """
-    links = net.links
-    round_trip_bytes = (
-        2 * links["latency_ps"] / np.where(links["ps_per_byte"], links["ps_per_byte"], np.inf)
-    )
-    queueing_packets = (links["buffer_bytes"] - round_trip_bytes).min() / net.payload_bytes
+    queueing_packets = least_queueing_bytes(net.links) / net.payload_bytes
     return max(round(min(math.sqrt(net.least_length), queueing_packets / 2)), 1)
 
 
 @inline
 def bearable_length(net: Interconnect, packet: Packet) -> int:
+    """The most packets that one train of this message may have."""
     packets = packets_in(net, carried_bytes(packet))
     return min(max(packets // net.fewest_trains, net.least_length), packets, net.most_length)
 

@@ -25,13 +25,11 @@ def transport_notices(network: NetworkKeys, topology: Topology, fidelity: str) -
     unused += ["transport.parameters"] if keys.parameters and keys.control_name() == "none" else []
     unused += ["buffer"] if network.buffer and keys.kind in USED_BY["ecn"] else []
     notices = [f"network.{key} does nothing under this transport, {keys.kind}." for key in unused]
-    if keys.kind == "roce":
-        routing = find_routing(network, topology)
-        if not routing.single_path and routing.name != "ecmp":
-            notices.append(
-                f"Under {routing.name} routing packets overtake each other. The NICs are taken to "
-                "place them out of order, and not to go back N."
-            )
+    if keys.kind == "roce" and not (routing := find_routing(network, topology)).keeps_order:
+        notices.append(
+            f"Under {routing.name} routing packets overtake each other. The NICs are taken to "
+            "place them out of order, and not to go back N."
+        )
     return notices
 
 

@@ -77,7 +77,7 @@ class Connections(Nics):
     control: int  # the hook
     signal: Signal
     joins_ranks: bool  # a connection is between two ranks, and not just two NICs
-    remembers: bool  # how far an idle connection had been slowed
+    remembers: bool  # an idle connection keeps its reduced rate or window
     paths: int  # how many entropy values there are, or 0
     recycles_paths: bool
 
@@ -239,7 +239,7 @@ def _cut(
     copy_record(unit, message.packet)
     unit.unit_bytes, unit.via = size_bytes, -1
     message.packet.left_bytes -= size_bytes
-    if message.packet.tail_ps < 0:  # its last unit has left before, and only one may seem so
+    if message.packet.tail_ps < 0:  # a resent unit must not look like a second last unit
         unit.left_bytes += unit.size_bytes
     flow = connection.flow
     flow.in_flight_bytes += size_bytes
@@ -247,10 +247,8 @@ def _cut(
         gap_ps = whole_ps(on_wire_bytes(nics.net, size_bytes) / flow.rate * PS_PER_SECOND)
         connection.next_ps = later(nics.engine.now_ps, gap_ps)
     if connection.good_paths:
-        unit.entropy, connection.good_paths = (
-            connection.good_paths & 255,
-            connection.good_paths >> 8,
-        )
+        unit.entropy = connection.good_paths & 255
+        connection.good_paths >>= 8
     elif nics.paths:
         unit.entropy = connection.latest_path = connection.latest_path % nics.paths + 1
 
@@ -262,7 +260,7 @@ def _note_departure(nics: Connections, segment: Segment, tail_ps: int, lag_ps: i
     segment.left_tick = tick_at(tail_ps)
     if segment.unit_bytes == segment.left_bytes:
         message.packet.tail_ps = -1
-    elif lag_ps:  # the node's own limit binds, which no credits will make it feel
+    elif lag_ps:  # the node's injection limit binds, and there are no credits to enforce it
         connection = edit(nics.engine, nics.connections.cells[message.connection])
         connection.next_ps = max(connection.next_ps, nics.engine.now_ps + lag_ps)
 
@@ -316,10 +314,8 @@ def _tell_control(nics: Connections, flow: Flow, answer: Segment, lost_bytes: in
 @inline
 def _count_trouble(nics: Connections, answer: Segment, lost_bytes: int) -> None:
     net = nics.net
-    counts, weight = (
-        edit(net.engine, net.transport_counts[net.engine.lp]),
-        net.weights[answer.weight],
-    )
+    counts = edit(net.engine, net.transport_counts[net.engine.lp])
+    weight = net.weights[answer.weight]
     if lost_bytes:
         counts.resent_packets += weight * packets_in(net, lost_bytes)
     else:

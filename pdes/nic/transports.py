@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-import pdes.nic.controls  # noqa: F401
 from pdes import plugins
 from pdes.common.names import nearest
 from pdes.common.time import ps_per_byte
@@ -36,10 +35,11 @@ from pdes.network.topology import Topology
 from pdes.network.trains import LONGEST_TRAIN, train_bytes
 from pdes.network.transport_keys import Transport
 from pdes.nic.connections import ConnectionPool, Connections, handle
+from pdes.nic.controls.dcqcn import FRACTIONS  # the package registers every built-in control
 from pdes.nic.flows import Flow, Signal
 from pdes.nic.nics import Nics
 
-# A train is at most this share of the least queue at which a switch acts.
+# The shortest queue at which a switch marks or pauses must hold at least this many trains.
 TRAINS_IN_A_THRESHOLD = 16
 
 _take_in = Nics.take_in
@@ -173,14 +173,11 @@ def find_control(keys: Transport) -> tuple[int, NDArray[np.float64]]:
         place = f"network.transport.parameters.{key}"
         if key not in known:
             raise InputError(f"{place} is used by nothing.{nearest(key, known)}")
-        if plugins.is_built_in(control.function) and not 0 <= value <= _largest(key):
-            raise InputError(f"{place} should be from 0 to {_largest(key):g}, not {value:g}")
+        largest = 1 if key in FRACTIONS else 1e6
+        if plugins.is_built_in(control.function) and not 0 <= value <= largest:
+            raise InputError(f"{place} should be from 0 to {largest:g}, not {value:g}")
     options = [keys.parameters.get(key, usual) for key, usual in control.options.items()]
     return _control_hook(control.function), np.array(options, float)
-
-
-def _largest(option: str) -> float:
-    return 1 if option in ("g", "additive_increase", "hyper_increase", "least_rate") else 1e6
 
 
 def _control_hook(function: Callable[..., float]) -> int:
@@ -219,10 +216,9 @@ def check_transport(network: NetworkKeys, topology: Topology) -> None:
 
 
 def longest_faithful_train(network: NetworkKeys, topology: Topology) -> int:
-    """In packets. Of Ethernet's thresholds, only DCQCN's are far enough above a packet."""
-    keys = network.transport
-    is_built_in = plugins.is_built_in(plugins.CONTROLS[keys.control_name()].function)
-    name = keys.control_name()
+    """In packets. On Ethernet, only RoCE's thresholds are long enough to allow trains."""
+    keys, name = network.transport, network.transport.control_name()
+    is_built_in = plugins.is_built_in(plugins.CONTROLS[name].function)
     has_window = name == "nscc" or (name == "dcqcn" and keys.parameters.get("window"))
     if not is_built_in or has_window or network.has_arbiter():
         return 1

@@ -3,6 +3,7 @@
 The choice rests on an estimate from the inputs, so it is the same on every host.
 """
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,20 +11,21 @@ import numpy as np
 from pdes.errors import InputError
 from pdes.model.effort import Effort
 from pdes.model.scenario import FIDELITIES, Scenario
-from pdes.network.routing import find_routing
+from pdes.network.routing import Behaviour, find_routing
 from pdes.network.train_lengths import is_sensitive
 from pdes.network.trains import LONGEST_TRAIN
 from pdes.run.skipping import first_trial
 
 AFFORDABLE_EVENTS = 4e7
-# What fast-forward simulates in all, against its first trial. Congested jobs take more.
+# Fast-forward costs about this many times its first trial, and more if the job is congested.
 TRIALS_COST = 4
 LARGE_EVENTS, HUGE_EVENTS = 1.2e8, 4e8
-# The fewest trains in a message: usually, if the job would then be large, and if it would be huge.
+# The fewest trains in a message, for a job of ordinary size, a large one and a huge one.
 PLAIN_TRAINS, SENSITIVE_TRAINS = (48, 16, 4), (48, 48, 16)
 # UGAL learns of a jam beyond the next switch only when the buffers on the way have filled.
 FAR_UGAL_TRAINS, NEAR_HOPS = (1024, 256, 64), 3
-CHANGING_TRAINS = (256, 256, 64)  # a link that fails in mid-run sends buffers of whole trains again
+# When a link fails in mid-run, whole trains are sent again.
+CHANGING_TRAINS = (256, 256, 64)
 WORTHWHILE_SAVING = 1.5  # a job that trains would speed up by less keeps its packets
 TRAIN_LENGTHS = sorted({round(2 ** (halves / 2)) for halves in range(2, 26)} | {LONGEST_TRAIN})
 
@@ -54,12 +56,13 @@ def with_affordable_fidelity(scenario: Scenario) -> Scenario:
 
 
 def _fewest_events(scenario: Scenario, effort: Effort) -> tuple[float, float]:
-    """What accuracy asks for, and the least that it allows however large the job is."""
+    """The events that good accuracy takes, and the fewest that are allowed for any job's size."""
     routing, routes = find_routing(scenario.machine.network, scenario.topology), effort.routes
-    if routing.name == "flowlet":  # trains of any length change which flows move, and where to
-        return routes.events(), routes.events()
+    if Behaviour.FLOWLETS in routing.behaviour:
+        return routes.events(), routes.events()  # any trains change which flows move, and where to
     trains = np.array(SENSITIVE_TRAINS if is_sensitive(routing) else PLAIN_TRAINS)
-    if routing.name == "ugal" and routes.hops[routes.messages > 0].max(initial=0) > NEAR_HOPS:
+    goes_far = routes.hops[routes.messages > 0].max(initial=0) > NEAR_HOPS
+    if goes_far and Behaviour.WEIGHS_DETOURS in routing.behaviour:
         # Messages that are sent together fill the buffers together. Half the open ones are sends.
         together = max(effort.open_messages / scenario.program.ranks / 2, 1)
         trains = np.maximum(trains, np.divide(FAR_UGAL_TRAINS, together**0.5))
@@ -79,7 +82,11 @@ def parse_fidelity(name: object) -> tuple[str, int]:
     fidelity, colon, length = str(name).strip().lower().partition(":")
     if fidelity in FIDELITIES and not colon:
         return fidelity, 1
-    if fidelity == "train" and length.isdecimal() and 1 <= int(length[:9]) <= LONGEST_TRAIN:
+    if (
+        fidelity == "train"
+        and re.fullmatch(r"\d{1,9}", length)
+        and 1 <= int(length) <= LONGEST_TRAIN
+    ):
         return fidelity, int(length)
     raise InputError(
         f"fidelity must be one of {', '.join(FIDELITIES)}, or train:N with N from 1 to "

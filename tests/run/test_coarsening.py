@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pdes
-from pdes import api
+from pdes import api, plugins
 from pdes.result import savings_text
 from pdes.run import coarsening
 from pdes.study.table import read_table
@@ -54,7 +54,23 @@ def test_short_messages_keep_their_packets_whatever_they_cost(monkeypatch):
     assert {api.settled(halo(size)).fidelity for size in (3000, 16_384, 65_536)} == {"packet"}
 
 
-@pytest.mark.parametrize("name", ["train:0", "train:", "packet:2", "train:1e3", "trains"])
+def first_port(net, here, packet):
+    return 0
+
+
+@pytest.mark.parametrize("name", ["flowlet", "ugal"])
+def test_a_plug_in_rule_gets_the_same_trains_under_any_name(frugal, monkeypatch, name):
+    def train_length(routing):
+        rule = plugins.Rule(first_port, 1, {}, False)
+        monkeypatch.setitem(plugins.RULES["fat-tree"].own, routing, rule)
+        return api.settled(halo(1 << 22, overrides={"network.routing": routing})).train_length
+
+    assert train_length(name) == train_length("mine") > 1
+
+
+@pytest.mark.parametrize(
+    "name", ["train:0", "train:", "packet:2", "train:1e3", "trains", "train:000000001000000"]
+)
 def test_a_misspelt_fidelity_is_refused(name):
     with pytest.raises(pdes.InputError, match="fidelity must be one of"):
         halo(8, fidelity=name)

@@ -67,7 +67,7 @@ def bill_of(topology: Topology, prices: Prices, floor: Floor, radix: int | None)
     ]
     notices = [note for speed in sorted(speeds) if (note := _other_speed(price_list, speed))]
     if (largest := max((item.radix or 0 for item in items), default=0)) > radixes[-1]:
-        notices.append(f"No switch on sale has {largest:,} ports, so such are priced by the port.")
+        notices.append(f"No switch on sale has {largest:,} ports, so it is priced by the port.")
     return Bill(items, prices.currency, price_list.is_estimate, notices)
 
 

@@ -7,7 +7,7 @@ other group is.
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, cast
+from typing import ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,22 +20,22 @@ from pdes.jit import entry, inline
 from pdes.network.events import Packet
 from pdes.network.fabric import Fabric, random_below
 from pdes.network.keys import Link, RadixKeys
-from pdes.network.routing import (
+from pdes.network.routing import Behaviour, distance_on, way_on, with_behaviour
+from pdes.network.rule_helpers import (
+    STRAIGHT,
+    UNDECIDED,
     arrive_by_switches,
-    distance_on,
     divide,
     divisor,
     queueing_ps,
-    way_on,
     wrapped,
 )
-from pdes.network.topology import GLOBAL_LINK, LINK, SWITCH_LINK, Cabling, Topology
+from pdes.network.topologies.filled_in_order import FilledInOrder, attach_nodes
+from pdes.network.topology import GLOBAL_LINK, SWITCH_LINK, Cabling
 from pdes.plugins import routing_rule, topology
 
 # The words of the wiring. The last three are divisors.
 NODES, NICS, GROUPS, SWITCH_NICS, GROUP_SWITCHES, PAIR_LINKS = 0, 1, 2, 3, 6, 9
-# Values of `packet.via` that are not a switch.
-UNDECIDED, STRAIGHT = -1, -2
 
 
 class DragonflyKeys(RadixKeys):
@@ -138,7 +138,7 @@ def hops_between(net: Fabric, start: int, end: int, packet: Packet) -> int:
 
 @inline
 def random_switch(net: Fabric, here: int, last: int, packet: Packet) -> int:
-    """Any switch but this one: in its group, if the packet has no need to leave that."""
+    """Any switch but this one. If the target is in this group, so is the switch."""
     group, member = _place(net.wiring, here)
     first, count = here - member, net.wiring[GROUP_SWITCHES]
     if group != group_of(net, last):
@@ -180,6 +180,7 @@ def minimal(net: Fabric, here: int, packet: Packet) -> int:
 
 
 @routing_rule("valiant", "dragonfly", channels=4)
+@with_behaviour(Behaviour.DETOURS)
 def valiant(net: Fabric, here: int, packet: Packet) -> int:
     """Go by way of a random switch, which turns any traffic into uniform traffic."""
     last, exit_port = last_hop(net, packet)
@@ -191,6 +192,7 @@ def valiant(net: Fabric, here: int, packet: Packet) -> int:
 
 
 @routing_rule("ugal", "dragonfly", channels=4, options={"bias_ns": 0.0})
+@with_behaviour(Behaviour.DETOURS | Behaviour.WEIGHS_DETOURS)
 def ugal(net: Fabric, here: int, packet: Packet) -> int:
     """At the first switch, take Valiant's route if its wait times its hops is the smaller."""
     last, exit_port = last_hop(net, packet)
@@ -238,10 +240,9 @@ def count_hops(wiring: Array[int], ends: NDArray[np.int64], hops: NDArray[np.int
 
 
 @dataclass(kw_only=True, eq=False)
-class Dragonfly(Topology):
+class Dragonfly(FilledInOrder):
     groups: int
     switches_per_group: int
-    nics_per_switch: int
     links_between_groups: int
 
     family = "dragonfly"
@@ -253,9 +254,6 @@ class Dragonfly(Topology):
         hops = np.empty(ends.shape[1:], np.int64)
         count_hops(cast("Array[int]", self.wiring), ends.reshape(2, -1), hops.reshape(-1))
         return hops
-
-    def anchors(self) -> NDArray[np.int64]:
-        return self.anchors_at(np.arange(self.switch_count()) * self.nics_per_switch)
 
     def leg_channels(self) -> int:
         return 2
@@ -271,34 +269,25 @@ class Dragonfly(Topology):
         return max(int(self.hops(source, np.arange(self.nodes)).max()) for source in sources)
 
     def bisection(self) -> tuple[float, bool]:
-        if self.nodes == 1:
-            return 0.0, True
-        injection = self.nodes // 2 * self.nics * self.bandwidths[LINK]
-        switches = self.switches_per_group
-        cuts = [injection]
+        switches, cuts = self.switches_per_group, []
         if self.groups > 1:
             cables = self.groups**2 // 4 * self.links_between_groups
             cuts.append(cables * self.bandwidths[GLOBAL_LINK])
         elif switches > 1:
             cuts.append(switches**2 // 4 * self.bandwidths[SWITCH_LINK])
-        return min(cuts), False
+        return self.narrowest(cuts), self.nodes == 1
 
 
 @topology("dragonfly")
 def dragonfly(network: DragonflyKeys) -> Dragonfly:
-    keys = ("groups", "switches_per_group", "nics_per_switch", "links_between_groups")
-    sizes = _from_radix(network) if network.radix else [getattr(network, key) for key in keys]
-    sizes[-1] = sizes[-1] or balanced_links(*sizes[:-1])
-    groups, switches, switch_nics, links = sizes
+    groups, switches, switch_nics, links = (_from_radix if network.radix else _as_given)(network)
     nics = network.nic.count
     nodes = network.fitted_nodes(groups * switches * switch_nics // nics)
     first_global = switch_nics + switches
     ports = first_global + math.ceil((groups - 1) * links / switches)
     cabling = Cabling((nodes, nics), (groups * switches, ports))
 
-    node, nic = np.ogrid[:nodes, :nics]
-    switch, port = np.divmod(node * nics + nic, switch_nics)
-    cabling.join((node, nic), (nodes + switch, port), LINK)
+    attach_nodes(cabling, nodes, nics, switch_nics)
 
     one, other = np.triu_indices(switches, 1)
     first = nodes + np.arange(groups)[:, None] * switches
@@ -308,20 +297,28 @@ def dragonfly(network: DragonflyKeys) -> Dragonfly:
     join_groups(cabling, first.ravel(), switches, first_global, links)
 
     wiring = [nodes, nics, groups, *divisor(switch_nics), *divisor(switches), *divisor(links)]
-    described: dict[str, Any] = dict(zip(keys, sizes, strict=True))
     result = Dragonfly(
-        nodes=nodes, nics=nics, wiring=np.array(wiring, np.int64), **described, **cabling.tables()
+        nodes=nodes,
+        nics=nics,
+        groups=groups,
+        switches_per_group=switches,
+        nics_per_switch=switch_nics,
+        links_between_groups=links,
+        wiring=np.array(wiring, np.int64),
+        **cabling.tables(),
     )
     if not network.links_between_groups:
-        listed = ", ".join(f"{key}: {size}" for key, size in described.items())
-        result.notices.append(f"The dragonfly is built with {listed}.")
+        result.notices.append(
+            f"The dragonfly is built with groups: {groups}, switches_per_group: {switches}, "
+            f"nics_per_switch: {switch_nics}, links_between_groups: {links}."
+        )
     return result
 
 
 def join_groups(
     cabling: Cabling, firsts: NDArray[np.int64], switches: int, first_port: int, links: int
 ) -> None:
-    """Deal each group's global links round the run of switches that starts at its `firsts`."""
+    """Deal each group's global links round its `switches`, which start at its entry in `firsts`."""
     groups = len(firsts)
     group, link = np.ogrid[:groups, : (groups - 1) * links]
     ahead = link // links + 1
@@ -334,6 +331,13 @@ def join_groups(
 def balanced_links(groups: int, switches: int, switch_nics: int, taper: float = 1.0) -> int:
     """Links between two groups that give a group one global link for every `taper` NICs."""
     return max(round(switches * switch_nics / taper / max(groups - 1, 1)), 1)
+
+
+def _as_given(network: DragonflyKeys) -> list[int]:
+    groups, switches, nics = network.groups, network.switches_per_group, network.nics_per_switch
+    assert groups and switches and nics, "checked when the machine is loaded"
+    links = network.links_between_groups or balanced_links(groups, switches, nics)
+    return [groups, switches, nics, links]
 
 
 def _from_radix(network: DragonflyKeys) -> list[int]:

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pdes.common.sections import Count
-from pdes.errors import InputError
 from pdes.jit import inline
 from pdes.network.events import Packet
 from pdes.network.fabric import Fabric
 from pdes.network.keys import FittedKeys, Link
-from pdes.network.routing import arrive_by_switches, distance_on, divide, divisor, way_on, wrapped
+from pdes.network.routing import distance_on, way_on
+from pdes.network.rule_helpers import arrive_by_switches, divide, divisor, wrapped
 from pdes.network.topologies.dragonfly import (
     GROUP_SWITCHES,
     GROUPS,
@@ -30,7 +30,8 @@ from pdes.network.topologies.dragonfly import (
     global_link,
     join_groups,
 )
-from pdes.network.topology import GLOBAL_LINK, LINK, SWITCH_LINK, Cabling, Topology, check_size
+from pdes.network.topologies.filled_in_order import FilledInOrder
+from pdes.network.topology import GLOBAL_LINK, LINK, SWITCH_LINK, Cabling, check_size
 from pdes.plugins import routing_rule, topology
 
 # The wiring starts as that of a dragonfly of the spines alone. Two more divisors follow.
@@ -64,7 +65,7 @@ def _attachment(net: Fabric, node: int, nic: int) -> tuple[int, int]:
 
 @inline
 def _bearings(net: Fabric, switch: int, goal: int) -> tuple[int, int, int]:
-    """How many groups ahead a leaf is, its number there, and which spine this is (if it is one)."""
+    """How many groups ahead the goal is, its leaf there, and this spine's number (< 0: a leaf)."""
     group, member = divide(switch - net.wiring[NODES], net.wiring, GROUP_SIZE)
     goal_group, leaf = divide(goal - net.wiring[NODES], net.wiring, GROUP_SIZE)
     return wrapped(goal_group - group, net.wiring[GROUPS]), leaf, member - net.wiring[LEAVES]
@@ -119,11 +120,10 @@ def distance(net: Fabric, switch: int, goal: int) -> int:
 
 
 @dataclass(kw_only=True, eq=False)
-class DragonflyPlus(Topology):
+class DragonflyPlus(FilledInOrder):
     groups: int
     leaves: int  # of a group
     spines: int
-    nics_per_switch: int
     links_between_groups: int
 
     family = "dragonfly-plus"
@@ -131,7 +131,7 @@ class DragonflyPlus(Topology):
     minimal_route = minimal_route
 
     def hops(self, a: ArrayLike, b: ArrayLike) -> Integers:
-        start, end = (np.asarray(n, np.int64) * self.nics // self.nics_per_switch for n in (a, b))
+        start, end = self.switch_of(a), self.switch_of(b)
         links = 2 * (start != end) + (start // self.leaves != end // self.leaves)
         return np.where(np.equal(a, b), 0, 2 + links)
 
@@ -157,28 +157,23 @@ class DragonflyPlus(Topology):
 
     def bisection(self) -> tuple[float, bool]:
         """The least of the NICs' links, the leaves' links up, and a cut between the groups."""
-        if self.nodes == 1:
-            return 0.0, True
-        cuts = [self.nodes // 2 * self.nics * self.bandwidths[LINK]]
+        cuts = []
         if leaves := self.groups * self.leaves // 2:
             cuts.append(leaves * self.spines * self.bandwidths[SWITCH_LINK])
         if cables := self.groups**2 // 4 * self.links_between_groups:
             cuts.append(cables * self.bandwidths[GLOBAL_LINK])
-        return min(cuts), False
+        return self.narrowest(cuts), self.nodes == 1
 
 
 @topology("dragonfly-plus")
 def dragonfly_plus(network: DragonflyPlusKeys) -> DragonflyPlus:
-    # Only now is it certain that the name is not a plug-in's, which needs other keys.
+    # Not checked when the machine loads: a plug-in may take this name, and need other keys.
     network.require({"groups", "leaves_per_group", "nics_per_switch"})
     groups, leaves, leaf_nics = network.groups, network.leaves_per_group, network.nics_per_switch
     assert groups and leaves and leaf_nics
     spines, nics = network.spines_per_group or leaves, network.nic.count
     links = network.links_between_groups or balanced_links(groups, leaves, leaf_nics)
-    nodes = groups * leaves * leaf_nics // nics
-    if nodes == 0:
-        raise InputError(f"network.nics_per_switch leaves no room for a node with {nics} NICs")
-    nodes = network.fitted_nodes(nodes)
+    nodes = network.fitted_nodes(groups * leaves * leaf_nics // nics)
     spine_ports = leaves + math.ceil((groups - 1) * links / spines)
     check_size(nodes, groups * (leaves * (leaf_nics + spines) + spines * spine_ports))
     group_runs = [(leaves, leaf_nics + spines), (spines, spine_ports)]

@@ -19,31 +19,16 @@ from pdes.jit import inline
 from pdes.network.events import Packet
 from pdes.network.fabric import Fabric
 from pdes.network.keys import RadixKeys
-from pdes.network.routing import (
-    arrive_by_switches,
-    distance_on,
-    divide,
-    divisor,
-    load_ps,
-    way_on,
-    wrapped,
-)
+from pdes.network.routing import distance_on, way_on
+from pdes.network.rule_helpers import arrive_by_switches, divide, divisor, load_ps, wrapped
 from pdes.network.topology import LINK, SWITCH_LINK, Cabling, Topology, check_size
 from pdes.plugins import routing_rule, topology
 
-# The wiring starts with a node's endpoints, and how many nodes in a row share a leaf with the same
-# NIC (a divisor). Then come the words of each level, of which the last four are divisors.
+# The wiring starts with the number of endpoints of a node. Next is a divisor: how many consecutive
+# nodes share a leaf with the same NIC. Each level then has three plain words and four divisors.
 NODE_ENDPOINTS, RAIL_RUN, LEVELS = 0, 1, 4
-FIRST_SWITCH, END_SWITCH, CHILDREN, COPIES, CHILD_ENDPOINTS, ROUTES_BELOW, PARENTS = (
-    0,
-    1,
-    2,
-    3,
-    6,
-    9,
-    12,
-)
-WORDS = 15
+FIRST_SWITCH, END_SWITCH, CHILDREN = 0, 1, 2
+COPIES, CHILD_ENDPOINTS, ROUTES_BELOW, PARENTS, WORDS = 3, 6, 9, 12, 15
 
 Numbers = TypeVar("Numbers", int, NDArray[np.int64])
 

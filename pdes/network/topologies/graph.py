@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +15,7 @@ from pdes.errors import InputError
 from pdes.network.keys import NetworkKeys, SwitchKeys
 from pdes.network.topologies.graph_files import read_graph
 from pdes.network.topologies.graph_routing import DISTANCES, HEIGHTS, STARTS, minimal_route
-from pdes.network.topologies.graph_search import UNREACHABLE, search
+from pdes.network.topologies.graph_search import UNREACHABLE, Integers, search
 from pdes.network.topologies.named_links import MAX_LINKS
 from pdes.network.topology import LINK, SWITCH_LINK, Cabling, Topology, check_size
 from pdes.plugins import topology
@@ -34,10 +34,10 @@ class GraphKeys(SwitchKeys):
 class Graph(Topology):
     names: list[str]
     # The switch of each NIC of each node, counted from the first switch.
-    switch_of: NDArray[np.int64]
+    switch_of: Integers
     channels: int
     # Each node's part of the network. No route leads from one to another.
-    islands: NDArray[np.int64]
+    islands: Integers
 
     family = "graph"
     default_routing = "shortest"
@@ -49,17 +49,17 @@ class Graph(Topology):
         cells = self.wiring[self.wiring[DISTANCES] :].view(np.uint8)
         return cells[: rows * switches].reshape(rows, switches)
 
-    def hops(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.int64]:
+    def hops(self, a: ArrayLike, b: ArrayLike) -> Integers:
         a, b, switch = np.asarray(a), np.asarray(b), self.switch_of[:, 0]
         return np.where(a == b, 0, self.distances[switch[b], switch[a]].astype(np.int64) + 2)
 
-    def heights(self) -> NDArray[np.int64]:
+    def heights(self) -> Integers:
         return np.r_[[-1] * self.nodes, self.wiring[self.wiring[HEIGHTS] : self.wiring[STARTS]]]
 
     def leg_channels(self) -> int:
         return self.channels
 
-    def anchors(self) -> NDArray[np.int64]:
+    def anchors(self) -> Integers:
         _, first_nics = np.unique(self.switch_of, return_index=True)
         anchors = list(first_nics // self.nics)
         for switch in range(len(anchors), self.vertices - self.nodes):
@@ -164,7 +164,7 @@ def from_links(
     if rows * switches > MAX_DISTANCES:
         raise InputError(
             f"{switches:,} switches, {rows:,} of them with nodes, are too many: "
-            f"the product can be {MAX_DISTANCES:,}"
+            f"the product of the two can be at most {MAX_DISTANCES:,}"
         )
 
     parts, heights = _survey(trunks, rows, switches)
@@ -194,16 +194,16 @@ def from_links(
     return result
 
 
-def _has_long_route(distances: NDArray[np.uint8], parts: NDArray[Any]) -> bool:
+def _has_long_route(distances: NDArray[np.uint8], parts: Integers) -> bool:
     return any((row[parts == parts[at]] == UNREACHABLE).any() for at, row in enumerate(distances))
 
 
-def _number_ends(links: object, node_names: Sequence[str]) -> tuple[int, Any, list[str]]:
+def _number_ends(links: object, node_names: Sequence[str]) -> tuple[int, Integers, list[str]]:
     """The number of nodes, the links as pairs of vertices, and each vertex's name."""
     switches: dict[Hashable, int] = {}
 
     @lru_cache(maxsize=None, typed=True)  # a switch comes up once for each of its links
-    def number(end: Any) -> int:
+    def number(end: Hashable) -> int:
         if not isinstance(end, Real):
             return -1 - switches.setdefault(end, len(switches))
         if not isinstance(end, Integral) or not 0 <= int(end) < MAX_LINKS:
@@ -227,14 +227,14 @@ def _number_ends(links: object, node_names: Sequence[str]) -> tuple[int, Any, li
     return nodes, np.where(pairs < 0, nodes - 1 - pairs, pairs), names + list(map(str, switches))
 
 
-def _survey(trunks: NDArray[Any], rows: int, switches: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _survey(trunks: Integers, rows: int, switches: int) -> tuple[Integers, Integers]:
     """Which connected part each switch is in, and its place in the order."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components, dijkstra
 
     matrix = csr_array((np.ones(len(trunks)), trunks.T.astype(np.int32)), (switches, switches))
 
-    def distance_from(sources: Any) -> NDArray[np.float64]:
+    def distance_from(sources: Integers) -> NDArray[np.float64]:
         return dijkstra(matrix, directed=False, indices=sources, unweighted=True, min_only=True)
 
     _, parts = connected_components(matrix, directed=False)
@@ -243,7 +243,7 @@ def _survey(trunks: NDArray[Any], rows: int, switches: int) -> tuple[NDArray[Any
     return parts, np.argsort(order)
 
 
-def _attach(node_links: NDArray[Any], parts: NDArray[Any], nics: int, names: list[str]) -> Any:
+def _attach(node_links: Integers, parts: Integers, nics: int, names: list[str]) -> Integers:
     """Each NIC's switch. A node with fewer links than NICs has several cables on some."""
     node, switch = node_links.T
     counts = np.bincount(node, minlength=len(names))
@@ -258,7 +258,7 @@ def _attach(node_links: NDArray[Any], parts: NDArray[Any], nics: int, names: lis
     return listed[(np.cumsum(counts) - counts)[:, None] + np.arange(nics) % counts[:, None]]
 
 
-def _lay_cables(trunks: NDArray[Any], switch_of: Any, switches: int) -> tuple[Cabling, Any]:
+def _lay_cables(trunks: Integers, switch_of: Integers, switches: int) -> tuple[Cabling, Integers]:
     """The port tables, and each NIC's port on its switch. Ports to switches come first."""
     nodes, nics = switch_of.shape
     ends = np.concatenate([trunks.ravel(), switch_of.ravel()])

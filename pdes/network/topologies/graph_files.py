@@ -100,7 +100,7 @@ def _read_edges(lines: list[Line], notices: list[str]) -> Pairs:
 
 
 def _is_heading(row: list[str], uses: Counter[str]) -> bool:
-    """Ends that nothing else mentions could not be part of the network."""
+    """A row is a heading if no other row uses its words, since it would join nothing."""
     if row[0].isdigit() or uses[row[0]] > 1 or any("[" in word for word in row):
         return False
     # A name that ends in a digit may come up again inside a range.

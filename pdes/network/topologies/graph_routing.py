@@ -11,7 +11,8 @@ from pdes.engine.random import below, mix
 from pdes.jit import inline
 from pdes.network.events import Packet
 from pdes.network.fabric import Fabric
-from pdes.network.routing import arrive_by_switches, distance_on, load_ps, way_on
+from pdes.network.routing import distance_on, way_on
+from pdes.network.rule_helpers import arrive_by_switches, load_ps
 from pdes.network.topologies.graph_search import UNREACHABLE
 from pdes.plugins import routing_rule
 

@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pdes.common.sections import Count, Counts
-from pdes.errors import InputError
 from pdes.jit import inline
 from pdes.network.events import Packet
 from pdes.network.fabric import Fabric
 from pdes.network.keys import FittedKeys
-from pdes.network.routing import arrive_by_switches, distance_on, divide, divisor, way_on
-from pdes.network.topology import LINK, SWITCH_LINK, Cabling, Topology
+from pdes.network.routing import distance_on, way_on
+from pdes.network.rule_helpers import DIVISOR_WORDS, arrive_by_switches, divide, divisor
+from pdes.network.topologies.filled_in_order import FilledInOrder, attach_nodes
+from pdes.network.topology import SWITCH_LINK, Cabling
 from pdes.plugins import routing_rule, topology
 
 # The words of the wiring. The last is a divisor, and so is the size of each dimension after it.
 NODES, NICS, SWITCH_NICS, SIZES = 0, 1, 2, 5
-DIVISOR_WORDS = 3
 
 
 class HyperXKeys(FittedKeys):
@@ -40,14 +40,14 @@ def _attachment(net: Fabric, node: int, nic: int) -> tuple[int, int]:
 
 
 @inline
-def _route(net: Fabric, switch: int, end_switch: int, skipped: int) -> tuple[int, int]:
-    """A port towards another switch, past `skipped` such, and how many links away it is."""
+def _route(net: Fabric, switch: int, end_switch: int, choice: int) -> tuple[int, int]:
+    """Minimal port number `choice` towards another switch, and how many links away that is."""
     port, links, dimension_ports = -1, 0, net.wiring[SWITCH_NICS]
     for at in range(SIZES, len(net.wiring), DIVISOR_WORDS):
         switch, coordinate = divide(switch, net.wiring, at)
         end_switch, end_coordinate = divide(end_switch, net.wiring, at)
         if coordinate != end_coordinate:
-            port = dimension_ports + end_coordinate if links == skipped else port
+            port = dimension_ports + end_coordinate if links == choice else port
             links += 1
         dimension_ports += net.wiring[at]
     return port, links
@@ -80,25 +80,17 @@ def way(net: Fabric, here: int, goal: int, choice: int, packet: Packet) -> int:
 
 
 @dataclass(kw_only=True, eq=False)
-class HyperX(Topology):
+class HyperX(FilledInOrder):
     sides: list[int]
-    nics_per_switch: int
 
     family = "hyperx"
     default_routing = "minimal"
     minimal_route = minimal_route
 
     def hops(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.int64]:
-        start, end = (self._coordinates(nodes) for nodes in (a, b))
+        start, end = (np.unravel_index(self.switch_of(n), self.sides, order="F") for n in (a, b))
         links = sum(one != other for one, other in zip(start, end, strict=True))
         return np.where(np.equal(a, b), 0, 2 + links)
-
-    def _coordinates(self, nodes: ArrayLike) -> tuple[NDArray[np.intp], ...]:
-        switches = np.asarray(nodes, np.int64) * self.nics // self.nics_per_switch
-        return np.unravel_index(switches, self.sides, order="F")
-
-    def anchors(self) -> NDArray[np.int64]:
-        return self.anchors_at(np.arange(self.switch_count()) * self.nics_per_switch)
 
     def leg_channels(self) -> int:
         return 1 + sum(side > 1 for side in self.sides) // 2
@@ -106,33 +98,26 @@ class HyperX(Topology):
     def switch_rows(self) -> NDArray[np.int64]:
         return np.arange(self.nodes, self.vertices + 1, self.sides[0])
 
-    def diameter(self) -> int:
-        return int(self.hops(0, np.arange(self.nodes)).max())
-
     def bisection(self) -> tuple[float, bool]:
         """The least of the NICs' own links and a cut across each dimension."""
-        injection = self.nodes // 2 * self.nics * self.bandwidths[LINK] if self.nodes > 1 else 0.0
         sides = [side for side in self.sides if side > 1]
         cables = [self.switch_count() // side * (side**2 // 4) for side in sides]
-        least = min([injection, *(count * self.bandwidths[SWITCH_LINK] for count in cables)])
-        return least, all(side % 2 == 0 for side in sides)
+        # Such a cut halves the nodes only if the side is even and every switch is full.
+        is_full = self.nodes * self.nics == self.switch_count() * self.nics_per_switch
+        is_exact = all(side % 2 == 0 and is_full for side in sides)
+        return self.narrowest(count * self.bandwidths[SWITCH_LINK] for count in cables), is_exact
 
 
 @topology("hyperx")
 def hyperx(network: HyperXKeys) -> HyperX:
-    # Only now is it certain that the name is not a plug-in's, which needs other keys.
+    # Not checked when the machine loads: a plug-in may take this name, and need other keys.
     network.require({"shape", "nics_per_switch"})
     assert network.shape and network.nics_per_switch
     sides, switch_nics, nics = network.shape, network.nics_per_switch, network.nic.count
     switches = math.prod(sides)
-    nodes = switches * switch_nics // nics
-    if nodes == 0:
-        raise InputError(f"network.nics_per_switch leaves no room for a node with {nics} NICs")
-    nodes = network.fitted_nodes(nodes)
+    nodes = network.fitted_nodes(switches * switch_nics // nics)
     cabling = Cabling((nodes, nics), (switches, switch_nics + sum(sides)))
-    node, nic = np.ogrid[:nodes, :nics]
-    switch, port = np.divmod(node * nics + nic, switch_nics)
-    cabling.join((node, nic), (nodes + switch, port), LINK)
+    attach_nodes(cabling, nodes, nics, switch_nics)
 
     wiring = [nodes, nics, *divisor(switch_nics)]
     stride, first_port = 1, switch_nics

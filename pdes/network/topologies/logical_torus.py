@@ -1,8 +1,9 @@
 """Folds the torus that a job asks for into a machine that has more dimensions, as Fugaku does.
 
 Each logical side gets some of the machine's short dimensions, which a job takes whole, and a
-stretch of some long ones. Its ring snakes out through all but the shortest, and back beside
-itself. So neighbours stay neighbours, but all other routes follow the real dimensions.
+stretch of some long ones. The shortest of these gives the side its rows, and a snake through the
+others gives its columns. Its ring goes out along the first row and comes back through the rest.
+So logical neighbours are real neighbours, but all other routes follow the real dimensions.
 """
 
 import itertools
@@ -35,7 +36,7 @@ def check_folding(key: str, logical: Sides, wrap: bool | list[bool], real: Sides
     if min(short, len(real) - short) < len(logical) or len(real) > MOST_DIMENSIONS:
         raise InputError(
             f"{key}.folded: each side needs a dimension of up to {SHORT_NODES} nodes and a longer "
-            f"one, among at most {MOST_DIMENSIONS}, and the network is {_text(real)}"
+            f"one, among at most {MOST_DIMENSIONS}, and the network is {shape_text(real)}"
         )
 
 
@@ -61,7 +62,8 @@ def _find_folding(logical: Sides, real: Sides) -> Folding:
             foldings.append(Folding(box, owners))
     if not foldings:
         raise InputError(
-            f"network.partitions: {_text(logical)} is too long to be folded into {_text(real)}"
+            f"network.partitions: {shape_text(logical)} is too long to be folded "
+            f"into {shape_text(real)}"
         )
     return min(foldings, key=_sprawl)
 
@@ -83,7 +85,7 @@ def _logical_order(logical: Sides, folding: Folding, real: Sides) -> NDArray[np.
     return order
 
 
-def _text(sides: Sides) -> str:
+def shape_text(sides: Sides) -> str:
     return "x".join(map(str, sides))
 
 

@@ -17,12 +17,11 @@ from pdes.network.paths import (
     links_between,
     port_towards,
 )
-from pdes.network.routing import CHOICES, QUEUE_PAIRS, load_ps
+from pdes.network.routing import FLOWLET_GAP, QUEUE_PAIRS, Behaviour, with_behaviour
+from pdes.network.rule_helpers import CHOICES, STRAIGHT, UNDECIDED, load_ps
 from pdes.network.topology import Topology
 from pdes.plugins import routing_rule
 
-# Values of `packet.via` that are not a router.
-UNDECIDED, STRAIGHT = -1, -2
 # The random draws at one router.
 WAY_DRAW, VIA_DRAW, LOOK_DRAW = range(3)
 
@@ -37,9 +36,9 @@ def _two_legs(topology: Topology) -> int:
 
 @inline
 def _flow_hash(net: Fabric, here: int, packet: Packet, queue_pairs: int) -> int:
-    """Each router has its own salt, or the choices of one tier would fix those of the next.
+    """Hash the unit's queue pair. A message's units take the pairs in turn, from a random one.
 
-    A message's units are dealt to its connection's queue pairs in turn, from a random one.
+    Each router salts the hash, or else the choices of one tier would fix those of the next.
     """
     connection = mix(mix(net.seed, packet.sender), packet.receiver)
     connection = mix(connection, (packet.source_nic << 16) + packet.nic)
@@ -76,7 +75,8 @@ def spray(fabric: Fabric, here: int, packet: Packet) -> int:
     return keep_to_leg(net, here, _random_port(net, here, last, packet), packet)
 
 
-@routing_rule("flowlet", channels=_one_leg, options={QUEUE_PAIRS: 1, "flowlet_gap_ns": 10_000})
+@routing_rule("flowlet", channels=_one_leg, options={QUEUE_PAIRS: 1, FLOWLET_GAP: 10_000})
+@with_behaviour(Behaviour.FLOWLETS)
 def flowlet(fabric: Fabric, here: int, packet: Packet) -> int:
     """As `ecmp`, but after a gap a flow may move to a less busy port."""
     net = view(fabric, Pathed)
@@ -112,7 +112,7 @@ def _flowlet_choice(net: Pathed, here: int, goal: int, flow: int, packet: Packet
 
 @inline
 def _least_busy_choice(net: Pathed, here: int, goal: int, present: int, packet: Packet) -> int:
-    """The present choice unless another is better. Of equals, the first from a random place."""
+    """Keep the present choice unless another is less busy. Ties are broken at random."""
     best, best_ps = present, _use_ps(net, here, port_towards(net, here, goal, present, packet))
     start = random_below(net, here, packet, CHOICES, WAY_DRAW)
     first_port = port_towards(net, here, goal, start, packet)
@@ -127,7 +127,7 @@ def _least_busy_choice(net: Pathed, here: int, goal: int, present: int, packet: 
 
 @inline
 def _use_ps(net: Pathed, here: int, port: int) -> float:
-    """Below 0 if the port is idle. One that is between two packets of a flow is not yet free."""
+    """A port's load, minus its idle time: a short pause may be a gap inside another flow."""
     idle_ps = net.engine.now_ps - net.ports[net.port_start[here] + port].free_ps
     return load_ps(net, here, port) - min(max(idle_ps, 0), 1000 * net.options[1])
 
@@ -157,6 +157,7 @@ def _follow_via(net: Pathed, here: int, last: int, packet: Packet) -> int:
 
 
 @routing_rule("valiant", channels=_two_legs)
+@with_behaviour(Behaviour.DETOURS)
 def valiant(fabric: Fabric, here: int, packet: Packet) -> int:
     """Go by way of a random router with nodes, which turns any traffic into uniform traffic."""
     net = view(fabric, Pathed)
@@ -178,10 +179,10 @@ def _cost_ps(net: Pathed, here: int, via: int, last: int, packet: Packet) -> flo
 
 @inline
 def _wait_ps(net: Fabric, here: int, port: int) -> float:
-    """For a port's backlog, for what fills the buffers beyond it, and for one packet more.
+    """The time to send a port's backlog, the contents of the buffers beyond it, and one packet.
 
-    Both routes share the link, so every channel counts. Credits that may only be waiting for their
-    batch to fill do not, or an idle network would take detours.
+    Every channel counts, since they share the link. Up to a batch of credits in each is ignored:
+    those may just be waiting to go back together, and would make an idle network take detours.
     """
     link = net.links[net.ports[net.port_start[here] + port].link]
     ahead_bytes = net.payload_bytes
@@ -191,6 +192,7 @@ def _wait_ps(net: Fabric, here: int, port: int) -> float:
 
 
 @routing_rule("ugal", channels=_two_legs, options={"bias_ns": 0.0})
+@with_behaviour(Behaviour.DETOURS | Behaviour.WEIGHS_DETOURS)
 def ugal(fabric: Fabric, here: int, packet: Packet) -> int:
     """At the first router, take Valiant's route if its wait times its hops is the smaller."""
     net = view(fabric, Pathed)

@@ -22,13 +22,15 @@ from pdes.jit import entry, inline
 from pdes.network.events import Packet
 from pdes.network.fabric import Fabric
 from pdes.network.keys import FittedKeys
-from pdes.network.routing import arrive_by_switches, distance_on, divide, divisor, way_on
-from pdes.network.topology import LINK, SWITCH_LINK, Cabling, Topology, check_size
+from pdes.network.routing import distance_on, way_on
+from pdes.network.rule_helpers import arrive_by_switches, divide, divisor
+from pdes.network.topologies.filled_in_order import FilledInOrder, attach_nodes
+from pdes.network.topology import SWITCH_LINK, Cabling, check_size
 from pdes.plugins import routing_rule, topology
 
-# The wiring starts with these words, of which the last two are divisors. Then come tables of q rows
-# of q. In the last, a row for each side gives each offset's number or -1, and the next two the
-# offsets themselves.
+# The wiring starts with these words, of which the last two are divisors. Then come four tables with
+# rows of q. OFFSETS has four rows. The first two, one for each side, give each element's number
+# among that side's offsets, or -1. The other two list each side's offsets.
 NODES, NICS, OFFSET_COUNT, SWITCH_NICS, Q, TABLES = 0, 1, 2, 3, 6, 9
 DIFFERENCES, PRODUCTS, QUOTIENTS, OFFSETS = range(4)
 
@@ -146,9 +148,8 @@ def count_links(wiring: Array[int], ends: Integers, links: Integers) -> None:
 
 
 @dataclass(kw_only=True, eq=False)
-class SlimFly(Topology):
+class SlimFly(FilledInOrder):
     q: int
-    nics_per_switch: int
 
     family = "slim-fly"
     default_routing = "minimal"
@@ -157,48 +158,38 @@ class SlimFly(Topology):
     def hops(self, a: ArrayLike, b: ArrayLike) -> Integers:
         nodes = np.array(np.broadcast_arrays(a, b), np.int64)
         links = np.empty(nodes.shape[1:], np.int64)
-        switches = nodes.reshape(2, -1) * self.nics // self.nics_per_switch
+        switches = self.switch_of(nodes.reshape(2, -1))
         count_links(cast("Array[int]", self.wiring), switches, links.reshape(-1))
         return np.where(np.equal(a, b), 0, 2 + links)
 
     def leg_channels(self) -> int:
         return 2
 
-    def anchors(self) -> Integers:
-        return self.anchors_at(np.arange(self.switch_count()) * self.nics_per_switch)
-
     def switch_rows(self) -> Integers:
         return np.arange(self.nodes, self.vertices + 1, self.q)
 
-    def diameter(self) -> int:
-        return int(self.hops(0, np.arange(self.nodes)).max())
-
     def bisection(self) -> tuple[float, bool]:
         """The cut that gives each half one half of each side's lines."""
-        injection = self.nodes // 2 * self.nics * self.bandwidths[LINK] if self.nodes > 1 else 0.0
         cables = self.q * ((self.q**2 + 1) // 2)
-        return min(injection, cables * self.bandwidths[SWITCH_LINK]), False
+        return self.narrowest([cables * self.bandwidths[SWITCH_LINK]]), False
 
 
 @topology("slim-fly")
 def slim_fly(network: SlimFlyKeys) -> SlimFly:
-    # Only now is it certain that the name is not a plug-in's, which needs other keys.
+    # Not checked when the machine loads: a plug-in may take this name, and need other keys.
     network.require({"q"})
     assert network.q
     q, nics = network.q, network.nic.count
     offset_count = (q + 1) // 4 * 2
     switches, switch_nics = 2 * q * q, network.nics_per_switch or (q + offset_count + 1) // 2
-    nodes, ports = switches * switch_nics // nics, switch_nics + q + offset_count
-    if nodes == 0:
-        raise InputError(f"network.nics_per_switch leaves no room for a node with {nics} NICs")
-    nodes = network.fitted_nodes(nodes)
+    nodes = network.fitted_nodes(switches * switch_nics // nics)
+    ports = switch_nics + q + offset_count
     check_size(nodes, switches * ports)
     tables = _tables(q)
-    differences, products, offsets = tables[0], tables[1], tables[OFFSETS][2:, :offset_count]
+    differences, products = tables[DIFFERENCES], tables[PRODUCTS]
+    offsets = tables[OFFSETS][2:, :offset_count]
     cabling = Cabling((nodes, nics), (switches, ports))
-    node, nic = np.ogrid[:nodes, :nics]
-    switch, port = np.divmod(node * nics + nic, switch_nics)
-    cabling.join((node, nic), (nodes + switch, port), LINK)
+    attach_nodes(cabling, nodes, nics, switch_nics)
 
     line, point, far_line = np.ogrid[:q, :q, :q]
     far_switch = nodes + (q + far_line) * q + differences[products[line, far_line], point]

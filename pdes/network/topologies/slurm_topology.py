@@ -113,6 +113,8 @@ def _conf_entries(lines: list[Line]) -> Iterator[Entry]:
             )
         has_started = True
         yield place, list(zip(map(str.lower, parts[::2]), parts[1::2], strict=True))
+    if held:
+        raise InputError(f"{place}: the line ends with a backslash, but nothing follows it")
 
 
 def _switches(entries: Iterable[Entry]) -> dict[str, tuple[str, dict[str, list[str]]]]:

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,9 +19,10 @@ from pdes.errors import InputError
 from pdes.jit import inline
 from pdes.network.events import IN_ORDER, Packet
 from pdes.network.fabric import Fabric, credits_in_use, has_credit, has_failed
-from pdes.network.keys import NetworkKeys, changes_topology, topology_named, without
-from pdes.network.routing import distance_on, divide, divisor, load_ps, way_on
-from pdes.network.topologies.logical_torus import check_folding, fold
+from pdes.network.keys import NetworkKeys, Unchecked, changes_topology, topology_named, without
+from pdes.network.routing import distance_on, way_on
+from pdes.network.rule_helpers import divide, divisor, load_ps
+from pdes.network.topologies.logical_torus import check_folding, fold, shape_text
 from pdes.network.topology import LINK, Cabling, Topology
 from pdes.plugins import routing_rule, topology
 
@@ -64,22 +65,21 @@ class MeshKeys(NetworkKeys):
                 check_folding(key, tuple(partition.shape), partition.wrap, tuple(network.shape))
 
     @classmethod
-    def inherited(cls, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    def inherited(cls, old: Unchecked, new: Unchecked) -> dict[str, object]:
         """A torus keeps its shape when it becomes a mesh, and a new shape has no partitions."""
         if topology_named(old) not in ("torus", "mesh"):
             kept = super().inherited(old, new)
-            if isinstance(kept.get("nic"), dict):
-                kept["nic"] = without(kept["nic"], {"stripe_from"})
+            if isinstance(nic := kept.get("nic"), dict):
+                kept["nic"] = without(nic, {"stripe_from"})
             return kept
-        changed = changes_topology(old, new)
-        kept = without(old, {"wrap"} if changed else set())
-        if new.get("shape") is not None:
-            kept = without(kept, {"partitions", *["wrap"] * isinstance(old.get("wrap"), list)})
-        if isinstance(kept.get("partitions"), list) and (changed or new.get("wrap") is not None):
+        changed, reshaped = changes_topology(old, new), new.get("shape") is not None
+        kept = without(old, {"partitions"} if reshaped else set())
+        if changed or (reshaped and isinstance(old.get("wrap"), list)):
+            kept.pop("wrap", None)
+        partitions = kept.get("partitions")
+        if isinstance(partitions, list) and (changed or new.get("wrap") is not None):
             wrap = {"wrap": new.get("wrap", topology_named(old, new) == "torus")}
-            kept["partitions"] = [
-                p | wrap if isinstance(p, dict) else p for p in kept["partitions"]
-            ]
+            kept["partitions"] = [p | wrap if isinstance(p, dict) else p for p in partitions]
         return kept
 
 
@@ -102,7 +102,7 @@ def dimensions(net: Fabric) -> int:
 
 @inline
 def split_coordinate(net: Fabric, dimension: int, number: int) -> tuple[int, int]:
-    """What is left of a node's number, and its coordinate. Take the dimensions in order."""
+    """Split the next coordinate off a node's number: return the rest, and the coordinate."""
     return divide(number, net.wiring, WORDS * dimension)
 
 
@@ -239,8 +239,8 @@ def way(net: Fabric, here: int, goal: int, choice: int, packet: Packet) -> int:
 
 
 @inline
-def _minimal_port(net: Fabric, node: int, goal: int, begun: int, skipped: int) -> tuple[int, int]:
-    """A minimal port, past `skipped` such, and their number. A dimension that is begun goes on."""
+def _minimal_port(net: Fabric, node: int, goal: int, begun: int, choice: int) -> tuple[int, int]:
+    """Minimal port number `choice`, and how many there are. Only one, until `begun` is done."""
     port, count = -1, 0
     for dimension in range(dimensions(net)):
         node, start = split_coordinate(net, dimension, node)
@@ -249,7 +249,7 @@ def _minimal_port(net: Fabric, node: int, goal: int, begun: int, skipped: int) -
             first, hops = shortest_way(net, dimension, start, end)
             if dimension == begun:
                 return first, 1
-            port = first ^ (skipped - count) if skipped >= count else port
+            port = first ^ (choice - count) if choice >= count else port
             count += ways_round(net, dimension, hops)
     return port, count
 
@@ -283,7 +283,7 @@ class Torus(Topology):
     def goals_at_risk(
         self, failed_ports: NDArray[np.int64]
     ) -> Iterator[tuple[int, NDArray[np.int64]]]:
-        """A node keeps a minimal port to any goal that lies along a dimension with no failure."""
+        """A goal is safe from a node's failures if it is apart in a dimension that has none."""
         grid = np.arange(self.nodes).reshape(self.shape, order="F")
         nodes, ports = np.divmod(failed_ports, 2 * len(self.shape))
         risks: defaultdict[int, list[int]] = defaultdict(list)
@@ -361,9 +361,9 @@ def _grid(network: MeshKeys, whole: Partition, nodes_needed: int | None, may_wra
     )
     if result.diameter() >= MAX_HOPS:
         raise InputError(f"network.shape: a route can have at most {MAX_HOPS - 1:,} hops")
-    sides = "x".join(map(str, shape))
+    sides = shape_text(shape)
     if order is not None:
-        seen = "x".join(map(str, logical))
+        seen = shape_text(logical)
         result.notices.append(f"The job gets a logical {seen} torus, folded into {sides} nodes.")
     elif part is not whole:
         result.notices.append(f"The job gets a {sides} {'torus' if any(wrap) else 'mesh'}.")

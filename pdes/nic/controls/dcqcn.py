@@ -21,6 +21,7 @@ OPTIONS = {
     "clamp_target": 0.0,
     "window": 0.0,
 }
+FRACTIONS = {"g", "additive_increase", "hyper_increase", "least_rate"}  # options of at most 1
 ALPHA_PERIOD, DECREASE_PERIOD, INCREASE_PERIOD, GAIN, FAST_STEPS = range(5)
 ADDITIVE, HYPER, LEAST_RATE, CLAMP, WINDOW = range(5, 10)
 MOST_STEPS = 4096  # of increase, in one call

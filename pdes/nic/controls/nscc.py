@@ -113,7 +113,7 @@ def _decrease(flow: Nscc, signal: Signal) -> None:
 
 @inline
 def _adapts_quickly(flow: Nscc, signal: Signal, delay_ps: int, largest: float) -> bool:
-    """In heavy congestion, fall at once to what got through. Say whether that settles a signal."""
+    """In heavy congestion, cut the window to what got through. Say if the signal is dealt with."""
     is_settled = flow.stale_bytes > 0 and (signal.marked != 0 or signal.lost_bytes > 0)
     if not is_settled and signal.now_ps > flow.period_end_ps:
         is_heavy = flow.has_lost != 0 or delay_ps > 4 * _target_ps(signal)

@@ -42,6 +42,10 @@ def test_the_summary_has_the_closed_forms():
     assert (summary["bisection_bandwidth"], summary["bisection_is_estimate"]) == (32e9, False)
 
 
+def test_the_bisection_is_an_estimate_if_some_switches_are_empty():
+    assert build_topology(hyperx([8, 4], 4, nodes=70).network).summary()["bisection_is_estimate"]
+
+
 def test_workers_agree():
     scenario = prepare(hyperx([4, 3], 3), all_to_all, ranks=36, fidelity="packet")
     assert run_here(scenario, workers=3, delay_seed=1).digest == run_here(scenario).digest

@@ -14,7 +14,8 @@ from pdes.jit import call_hook, entry, hook
 from pdes.network.building import build_topology
 from pdes.network.events import Packet
 from pdes.network.port_choice import Switched, install_rule
-from pdes.network.routing import RULE_ARGUMENTS, divide, divisor, find_routing
+from pdes.network.routing import RULE_ARGUMENTS, find_routing
+from pdes.network.rule_helpers import divide, divisor
 from pdes.network.topology import MAX_PORTS
 
 LATENCIES_PS = np.array([1, 100, 10_000])
@@ -338,6 +339,8 @@ def test_ways_of_writing_one_graph(text, network):
         (NETWORKS["torus"] | dict(routing="d-mod-k"), "choices are .*dimension-order, adaptive"),
         (NETWORKS["dragonfly"] | dict(parameters={"bias": 1}), "Did you mean bias_ns"),
         (NETWORKS["dragonfly"] | dict(parameters={"bias_ns": "much"}), "should be a number"),
+        (NETWORKS["dragonfly"] | dict(parameters={"bias_ns": np.nan}), "number, not nan"),
+        (NETWORKS["hyperx"] | dict(shape=[2], nics=4), "no room for a node with 4 NICs"),
         (NETWORKS["slim fly 3"] | dict(q=6), "such as 5 or 7, not 6"),
         (NETWORKS["rails"] | dict(rail_optimised=True), "separate rails"),
         (NETWORKS["tree"] | dict(routing="ecmp", parameters={"queue_pairs": 0}), "from 1 to"),
@@ -356,6 +359,7 @@ def test_ways_of_writing_one_graph(text, network):
         (dict(text="n[0-9999] s[0-9999]"), "line 1: a graph can have at most"),
         (dict(text=edges((n, n + 1) for n in range(300))), "at most 254 links"),
         (dict(text="SwitchName=a Switches=b"), "line 1: b is not another switch"),
+        (dict(text="SwitchName=a Nodes=n1\nSwitchName=b Nodes=n2,\\"), "line 2: .* backslash"),
         (dict(text="BlockName=a Nodes=n[1-4]"), "not BlockName"),
     ],
 )
