@@ -278,12 +278,12 @@ def changes_topology(old: Unchecked, new: Unchecked) -> bool:
 
 
 def tied_to_topology() -> set[str]:
-    own = {key for keys in _all_kinds(NetworkKeys) for key in keys.own_keys()}
+    own = {key for keys in with_subclasses(NetworkKeys) for key in keys.own_keys()}
     return {"routing", "changed_links", "parameters", "transit_first"} | own
 
 
-def _all_kinds(keys: type[NetworkKeys]) -> list[type[NetworkKeys]]:
-    return [keys, *(kind for child in keys.__subclasses__() for kind in _all_kinds(child))]
+def with_subclasses(base: type[Value]) -> list[type[Value]]:
+    return [base, *(kind for child in base.__subclasses__() for kind in with_subclasses(child))]
 
 
 def without(section: Mapping[str, Value], keys: set[str]) -> dict[str, Value]:

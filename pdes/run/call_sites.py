@@ -14,7 +14,7 @@ UNKNOWN = "an unknown call"
 
 
 def site_names(program: Program, rows: Integers) -> tuple[list[str], Integers]:
-    """Names, and the number of each row's. There are none if the workload has no source."""
+    """The sites' names, and each row's index among them. A workload with no source has none."""
     code = program.rows[rows]
     computes = np.isin(code["op"], (ops.COMPUTE, ops.WORK)) & (code["kind"] != ops.FILE_TIME)
     locate, sources = program.locate, rows

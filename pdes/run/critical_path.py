@@ -24,7 +24,7 @@ Floats = NDArray[np.float64]
 
 
 class Ledger(NamedTuple):
-    """Picoseconds on the path: as they were simulated, and as many more as their weights add."""
+    """Picoseconds on the path, in two columns: those simulated, and those that weights add."""
 
     by_cause: Floats
     by_phase: Floats

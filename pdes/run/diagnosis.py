@@ -17,6 +17,7 @@ from pdes.common.faults import (
     NO_ROUTE,
     TOO_LONG,
 )
+from pdes.common.time import LONGEST_RUN_S
 from pdes.engine.durations import LONGEST_RUN_PS
 from pdes.errors import DeadlockError, InputError, PdesError, RoutingDeadlockError
 from pdes.mpi.matching import POSTED, UNEXPECTED, context_in, peer_in, tag_in
@@ -91,9 +92,7 @@ def _items(mpi: Ranks, rank: int, role: int) -> NDArray[np.void]:
 
 def _envelope(item: np.void) -> str:
     who, what = int(item["who"]), int(item["what"])
-    peer, context, tag = (
-        _plain(f)(key) for f, key in ((peer_in, who), (context_in, who), (tag_in, what))
-    )
+    peer, context, tag = _plain(peer_in)(who), _plain(context_in)(who), _plain(tag_in)(what)
     source = "any rank" if peer == ANY else f"rank {peer}"
     label = "a collective" if context & 1 else "any tag" if tag == ANY else f"tag {tag}"
     return f"from {source} ({label}, communicator {context // 2})"
@@ -118,9 +117,7 @@ def _loose_ends(mpi: Ranks, ranks: NDArray[np.int64], role: int) -> Cases:
 
 def _why_stuck(plan: Plan, mpi: Ranks, rank: int) -> str:
     program = plan.scenario.program
-    lanes = mpi.lanes[
-        mpi.code.layouts["first_lane"][rank] : mpi.code.layouts["first_lane"][rank + 1]
-    ]
+    lanes = mpi.lanes[slice(*mpi.code.layouts["first_lane"][rank : rank + 2])]
     rows = [int(lane["last_row"]) for lane in lanes if lane["running"]]
     row = next((row for row in rows if program.rows[row]["op"] != END), rows[0])
     record, here = program.rows[row], np.array([rank])
@@ -217,4 +214,9 @@ def _fault_error(plan: Plan, code: int, lp: int, first: int, second: int) -> Pde
         return InputError(f"the congestion control at {name(lp)} set a rate that is not above 0")
     if code == BAD_OPERATION:
         return InputError(f"rank {second} has a row with the unknown operation {first}")
-    return InputError("the run lasts more than 50 simulated days, which is the limit")
+    return too_long()
+
+
+def too_long() -> InputError:
+    days = LONGEST_RUN_S // 86400
+    return InputError(f"the run lasts more than {days} simulated days, which is the limit")

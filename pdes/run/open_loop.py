@@ -1,7 +1,9 @@
 """What open-loop traffic measured, and whether the network kept up with it."""
 
 import math
-from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pdes.common.time import PS_PER_SECOND
 from pdes.mpi import datagrams
@@ -16,32 +18,30 @@ SATURATED = (
     "of the run, and the figures for it are lower bounds."
 )
 
+Totals = NDArray[np.object_]  # Python's integers, which may pass 64 bits
 
-def traffic_figures(plan: Plan, totals: Any, is_a_link_overloaded: bool) -> dict[str, float]:
+
+def traffic_figures(plan: Plan, totals: Totals, is_a_link_overloaded: bool) -> dict[str, float]:
     """Loads are shares of what the job's nodes can inject."""
     scenario, network = plan.scenario, plan.scenario.machine.network
-    rates = (
-        network.nic.injection,
-        network.link.bandwidth and network.link.bandwidth * network.nic.count,
-    )
+    rates = network.nic.injection, (network.link.bandwidth or 0) * network.nic.count
     start_ps, end_ps = scenario.program.window_ps
     node_seconds = scenario.node_count * (end_ps - start_ps) / PS_PER_SECOND
     capacity_bytes = min(filter(None, rates), default=float("inf")) * node_seconds
     bins = totals[datagrams.FIRST_BIN :]
     count = max(bins.sum(), 1)
+    p99_ps = datagrams.latency_quantile_ps(bins, 0.99) if bins.any() else 0
     return {
         "offered_load": totals[datagrams.OFFERED_BYTES] / capacity_bytes,
         "accepted_load": totals[datagrams.ACCEPTED_BYTES] / capacity_bytes,
         "mean_latency_s": totals[datagrams.LATENCY_PS] / count / PS_PER_SECOND,
-        "p99_latency_s": datagrams.latency_quantile_ps(bins, 0.99) / PS_PER_SECOND
-        if bins.any()
-        else 0.0,
+        "p99_latency_s": p99_ps / PS_PER_SECOND,
         "mean_hops": totals[datagrams.HOPS] / count,
         "saturated": is_a_link_overloaded or _backlog_grows(plan, totals, count),
     }
 
 
-def _backlog_grows(plan: Plan, totals: Any, count: int) -> bool:
+def _backlog_grows(plan: Plan, totals: Totals, count: int) -> bool:
     """Whether more is under way when measuring ends than when it starts, beyond chance."""
     start_ps, end_ps = plan.scenario.program.window_ps
     window_ps, offered_bytes = end_ps - start_ps, totals[datagrams.OFFERED_BYTES]

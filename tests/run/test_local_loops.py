@@ -88,3 +88,15 @@ def test_a_deadlock_after_it_names_its_line():
 
     with pytest.raises(pdes.DeadlockError, match=f"line {app.__code__.co_firstlineno + 3}"):
         api.run(prepared(app), workers=1)
+
+
+def test_the_critical_path_names_lines_after_it():
+    def app(job):
+        with job.repeat(3):
+            job.allreduce(8, comm=job.split(job.rank // 8))
+        job.compute(1.0)
+
+    result = api.run(prepared(app, critical_path=True), workers=1)
+    (site, time_s), *_ = result.critical_path["by_site"].items()
+    assert result.simulated_share < 1
+    assert f"line {app.__code__.co_firstlineno + 3}" in site and time_s == pytest.approx(1.0)

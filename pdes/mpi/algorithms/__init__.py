@@ -1,7 +1,6 @@
 """The algorithms of each collective, and which of them a machine uses."""
 
 from collections.abc import Callable
-from typing import Any
 
 from pdes import plugins
 from pdes.common.collective_kinds import Collective
@@ -23,14 +22,14 @@ from pdes.mpi.algorithms.pipelines import RINGS
 from pdes.mpi.step import Call
 
 ALGORITHM_ARGUMENTS = (Call, int)
-# Those that the network can run, and that have a two-level form.
+# The collectives that can run in the network, and that have a two-level form.
 TREE_KINDS = (Collective.BARRIER, Collective.BCAST, Collective.REDUCE, Collective.ALLREDUCE)
 
 CONDITIONS = (
     *("up_to", "total_up_to", "min_ranks", "max_ranks"),
     *("power_of_two", "world_only", "one_node", "buffer", "forms"),
 )
-NCCL = "nccl"  # no one algorithm, but whichever NCCL would choose
+NCCL = "nccl"  # stands for whichever algorithm NCCL would choose
 
 
 def find_algorithm(kind: Collective, name: str) -> Callable[..., bool]:
@@ -74,8 +73,8 @@ def needs_teams(kind: Collective, choice: Choice, machine: Machine) -> bool:
     )
 
 
-def _choice(**keys: Any) -> Choice:
-    return Choice.model_construct(**keys)  # building its validator would slow every start
+def _choice(**keys: object) -> Choice:
+    return Choice.model_construct(None, **keys)  # building its validator would slow every start
 
 
 def _algorithm_of(kind: Collective) -> str:

@@ -3,12 +3,9 @@
 Sums are taken to be built-in and commutative, and elements to have 8 bytes.
 """
 
-from typing import Any
-
 from pdes.common.collective_kinds import Collective
-from pdes.mpi.algorithms.open_mpi import open_mpi_choices
+from pdes.mpi.algorithms.open_mpi import Entries, open_mpi_choices
 
-Entries = list[dict[str, Any]]
 V, NON_BLOCKING, IN_PLACE = ["v"], ["non-blocking"], ["in-place"]
 
 # After MPICH 4.3's maint/tuning/coll/mpir/generic.json and ch4/generic.json.

@@ -12,7 +12,7 @@ from pdes.mpi.algorithms.patterns import pieces_bytes, pipeline_chunks
 from pdes.mpi.step import Call
 from pdes.plugins import collective
 
-CHEAPER = 3  # a turn's fixed cost is worth this many times fewer bytes than in other pipelines
+CHEAPER = 3  # a turn's fixed cost is this many times lower than in other pipelines
 
 
 def leading_sides(machine: Machine, nodes: int) -> list[int]:
@@ -70,7 +70,7 @@ def _neighbour(call: Call, part: int, leg: int, dimensions: int, onwards: bool) 
 
 @collective("allgather", "multi-ring")
 def allgather_multi_ring(call: Call, step: int) -> bool:
-    """A ring along each dimension in turn. Those on short sides keep pace with the longest."""
+    """A ring along each dimension in turn. A short ring takes as many turns as the longest."""
     dimensions, _, longest = _extent(call)
     parts, turns = 2 * dimensions, longest - 1
     if step >= dimensions * turns * parts:

@@ -93,7 +93,7 @@ def tree_edge(index: int, places: int, slot: int) -> tuple[int, int]:
 
 @kernel
 def _tree_edge(call: Call, width: int, slot: int) -> tuple[int, int]:
-    """The same for a rank, whose trees join it to the ranks at its place in other runs."""
+    """`tree_edge` for a rank. Its trees join the ranks at one place in each run of `width`."""
     other, height = tree_edge(call.rank // width, call.ranks // width, slot)
     return other * width + call.rank % width if other >= 0 else -1, height
 

@@ -46,7 +46,7 @@ TREE_SHARES = (
 )
 LL_TREE_SHARE = 0.45  # at the largest sizes that LL serves
 FIRST_OCTAVE = 6.5  # NCCL steps at each power of two. Here a line joins the steps' middles.
-# The share of a GPU's port that sums in the switch reach.
+# The share of a GPU port's bandwidth that a reduction in the switch reaches.
 SWITCH_EFFICIENCY = 5 / 6
 
 SIZES = np.unique(np.exp2(np.arange(0, 44, 1 / 16)).astype(np.int64))
@@ -91,7 +91,7 @@ def cheapest_methods(
 
 
 def added_latencies_s(method: Method, shape: Shape) -> tuple[float, float, float]:
-    """To a call, a hop in a node and a hop between nodes. A machine's own are those of ring LL."""
+    """What a method adds to ring LL's latencies: of a call, a hop in a node, and a network hop."""
     own = _latencies_us(method, shape)
     plain = BASE_US[LL], NODE_HOP_US[RING][LL], NETWORK_HOP_US[RING][LL]
     call, node, network = (US * (mine - usual) for mine, usual in zip(own, plain, strict=True))

@@ -1,16 +1,17 @@
 """Open MPI 5.0's choices: the fixed decisions of coll/tuned, and coll/libnbc's.
 
-A line of a table is for communicators with fewer ranks than its key. In it, an algorithm is for
-sizes below the number that follows. Where Open MPI falls back from an algorithm for want of
-elements, or runs one that sends the same as another, the table has what is sent. Its split and
+Each line of a table is for communicators with fewer ranks than its key. Each algorithm on the line
+is for sizes below the number that follows it.
+
+The tables name the algorithm whose messages are really sent. That differs from Open MPI's own name
+where it falls back for lack of elements, or where two algorithms send the same. Its split and
 in-order binary trees are plain ones here, and its butterfly is recursive halving.
 """
-
-from typing import Any
 
 from pdes.common.collective_kinds import Collective
 
 Table = dict[int | None, str]
+Entries = list[dict[str, object]]
 
 FULL_NAMES = {
     "doubling": "recursive-doubling",
@@ -165,7 +166,7 @@ IN_PLACE: dict[Collective, Table] = {
 }
 
 
-def open_mpi_choices(kind: Collective) -> list[dict[str, Any]]:
+def open_mpi_choices(kind: Collective) -> Entries:
     v_size = "total_up_to" if kind == Collective.REDUCE_SCATTER else "up_to"
     choices = [
         *_entries(IN_PLACE.get(kind, {}), ["in-place"], "up_to"),
@@ -180,8 +181,8 @@ def open_mpi_choices(kind: Collective) -> list[dict[str, Any]]:
     return choices
 
 
-def _entries(table: Table, forms: list[str], size_key: str) -> list[dict[str, Any]]:
-    entries = []
+def _entries(table: Table, forms: list[str], size_key: str) -> Entries:
+    entries: Entries = []
     for ranks_below, line in table.items():
         words = line.split()
         sizes = [int(word.rstrip("KM")) * UNITS.get(word[-1], 1) - 1 for word in words[1::2]]

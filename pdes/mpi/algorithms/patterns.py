@@ -106,7 +106,7 @@ def tree_outwards(call: Call, step: int, payload: int) -> bool:
 
 @kernel
 def star(call: Call, step: int, payload: int, inwards: bool) -> bool:
-    """The root posts a message to or from each other rank, then waits. Empty blocks stay."""
+    """The root posts a message to or from each other rank, then waits. No empty block is sent."""
     me, other, others = position(call), step + 1, call.ranks - 1
     if step >= others:
         return False

@@ -1,8 +1,9 @@
 """NCCL's rings and trees, as the pipelines that they are.
 
 NCCL runs a ring or a pair of trees for each *rail*: a rank of every node, with its NIC. The data of
-all rails between the same two ranks travel as one message. So do the chunks of a full pipeline,
-which all links carry at once. Only what drains it goes from hop to hop.
+all rails between the same two ranks travel as one message. While a pipeline is full all its links
+are busy at once, so each link's chunks are one message too, called a *stream*. Only the last
+bytes, which drain the pipeline, go from hop to hop.
 """
 
 import math
@@ -189,7 +190,7 @@ def allreduce_whole_trees(call: Call, step: int) -> bool:
 
 @inline
 def _draining_bytes(call: Call, shares: NDArray[np.float64]) -> int:
-    """A last chunk as large as leaves the bandwidth that NCCL measured for trees."""
+    """The size of last chunk at which a tree reaches the bandwidth that NCCL measured."""
     octave = math.log2(max(call.size_bytes, 1)) - FIRST_OCTAVE
     octave = min(max(octave, 0.0), len(shares) - 1.001)
     low, high = shares[int(octave)], shares[int(octave) + 1]

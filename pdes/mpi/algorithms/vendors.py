@@ -1,4 +1,6 @@
-"""Trees and orders of sending that other libraries than MPICH use."""
+"""Trees and orders of sending from libraries other than MPICH."""
+
+import math
 
 from pdes.jit import inline, kernel
 from pdes.jit.primitives import bit_length
@@ -46,12 +48,9 @@ def bcast_four_nomial(call: Call, step: int) -> bool:
 @kernel
 def _shuffled(call: Call, step: int, count: int) -> int:
     """Visit each of `count` places once, in long strides from a start of the rank's own."""
-    stride, common = int(count * GOLDEN_RATIO), 0
-    while common != 1:
+    stride = int(count * GOLDEN_RATIO) + 1
+    while math.gcd(stride, count) != 1:
         stride += 1
-        common, rest = count + 0, stride
-        while rest:
-            common, rest = rest, common % rest
     return ((call.rank * HASH_FACTOR >> 12) + step * stride) % count
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from pdes.common.time import LONGEST_RUN_S, PS_PER_SECOND
+from pdes.common.time import PS_PER_SECOND
 from pdes.engine.durations import LONGEST_RUN_PS
-from pdes.errors import InputError
 from pdes.mpi.accounts import COMPUTING, LATE_PARTNER
+from pdes.run.diagnosis import too_long
 from pdes.run.share import Share, exact_sum
 
 Integers = NDArray[np.int64]
@@ -37,15 +37,9 @@ class Skipped:
     exact_until_ps: Integers  # up to here a rank's times are those of the whole run
     is_paused: bool = False  # the run's clocks hold `time_ps` already
     dropped_wait_ps: Integers | None = None  # before a tenant starts
-    # What weights miss if the skipped steps differ from the simulated ones.
+    # Corrections, for skipped steps that differ from the simulated ones that stand for them.
     more_compute_ps: Integers | None = None
     more_counts: dict[str, int] = field(default_factory=dict)
-
-
-def too_long() -> InputError:
-    return InputError(
-        f"the run lasts more than {LONGEST_RUN_S // 86400} simulated days, which is the limit"
-    )
 
 
 def carry_forward(share: Share, skipped: Skipped) -> Share:
@@ -70,7 +64,7 @@ def carry_forward(share: Share, skipped: Skipped) -> Share:
 
 
 def _adding_up_to(spent_ps: NDArray[np.float64], total_ps: Integers) -> Integers:
-    """Ranks by phases by causes. A rank that was faster than its group would have had to wait."""
+    """Fit each rank's phases and causes to its total. Any shortfall is a wait for a partner."""
     _change_cause(spent_ps, LATE_PARTNER, total_ps - spent_ps.sum(axis=(1, 2)))
     cells = spent_ps.reshape(-1, spent_ps.shape[1] * spent_ps.shape[2])
     whole = (cells * (total_ps / np.maximum(cells.sum(axis=1), 1))[:, None]).astype(np.int64)

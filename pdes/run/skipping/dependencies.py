@@ -86,15 +86,11 @@ class Dependencies:
     def _messages(self, op: int) -> tuple[Calls, Integers]:
         """One call for each message, and its peer."""
         program, calls = self.program, self._calls(op)
-        peers, flags = (
-            program.operand(calls.rows, "peer", calls.ranks),
-            program.rows["flags"][calls.rows],
-        )
+        peers = program.operand(calls.rows, "peer", calls.ranks)
+        flags = program.rows["flags"][calls.rows]
         is_message = (peers != ops.NOBODY) & ((flags & ops.PROBE == 0) | (op == ops.SEND))
-        is_single, listing = (
-            is_message & (flags & ops.LIST == 0),
-            is_message & (flags & ops.LIST > 0),
-        )
+        is_single = is_message & (flags & ops.LIST == 0)
+        listing = is_message & ~is_single
         lists = program.operand(calls.rows[listing], "extra", calls.ranks[listing])
         lengths = program.list_start[lists + 1] - program.list_start[lists]
         listed_peers = program.list_peers[spread(program.list_start[lists], lengths)]

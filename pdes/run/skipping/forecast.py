@@ -12,7 +12,8 @@ from pdes.common.time import picoseconds
 from pdes.engine.durations import TOO_LATE_PS
 from pdes.machine.schema import Machine
 from pdes.mpi.accounts import COMPUTING, CONGESTION, QUEUEING
-from pdes.run.skipping.carrying import Observed, too_long
+from pdes.run.diagnosis import too_long
+from pdes.run.skipping.carrying import Observed
 from pdes.run.skipping.loops import Integers, Loop, Tenant
 from pdes.run.skipping.pace import Floats, Pace, measure_pace
 from pdes.run.skipping.shortening import Shortened, Stretch
@@ -21,7 +22,7 @@ from pdes.run.skipping.shortening import Shortened, Stretch
 EVEN = 0.001
 # The most by which the share of a loop that overlaps another may differ from the true share.
 MOST_MISMATCH = 0.1
-# A run that should see more interruptions than this shows their effect by itself.
+# If a trial is expected to see more interruptions than this, its own turns show their effect.
 MANY_INTERRUPTIONS = 30
 
 
@@ -31,7 +32,7 @@ class Forecast:
     # Each loop's error, as a share of its tenant's time. It is infinite if the loop is unsettled.
     errors: dict[Loop, float] = field(default_factory=dict)
     times_ps: dict[Tenant, float] = field(default_factory=dict)
-    # Loops after which ranks meet that have skipped different times, and whether each is nested.
+    # Loops in which ranks that meet later skip different times, and whether each loop is nested.
     uneven: dict[Loop, bool] = field(default_factory=dict)
     # What each rank skips in each outermost stretch, by its last mark.
     pauses_ps: dict[int, Integers] = field(default_factory=dict)

@@ -1,9 +1,9 @@
-"""Times once each loop that never leaves a node, such as the layers of a pipeline stage.
+"""Replaces a loop that never leaves a node, such as a pipeline stage's layers, by its time.
 
-If GPUs that have their own ports on a switch all do the same work and meet only in collectives,
-the loop takes the same time whenever it runs, counted from when the last of them arrives. So a
-barrier and that time stand in for it. Traffic that other lanes send over the same ports meanwhile
-neither slows the loop nor is slowed by it.
+Suppose that some GPUs each have their own port on a switch, do the same work, and meet only in
+collectives. Then the loop takes the same time whenever it runs, counted from when the last of them
+arrives. So it is timed once, and a barrier and that time stand in for it. Traffic that other lanes
+send over the same ports meanwhile neither slows the loop nor is slowed by it.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,6 +19,7 @@ from pdes.model.scenario import Scenario
 from pdes.result import CAUSES, Result
 from pdes.run.compiling import compile_kernels
 from pdes.run.skipping.policy import LEAST_ERROR
+from pdes.run.skipping.shortening import with_replacements
 from pdes.workload import program as ops
 from pdes.workload.program import Program
 
@@ -84,38 +85,20 @@ def with_stand_ins(scenario: Scenario, rehearse: Run) -> Condensed:
     if not _may_have_any(scenario):
         return Condensed(scenario)
     program, writer = scenario.program, _Writer(scenario, rehearse)
-    parts, counts = [], np.ones(len(program.rows), np.int64)
+    parts: dict[range, Rows] = {}
     done = messages = size_bytes = 0
     for first, end, times, phase in _closed_loops(program.rows):
-        if first >= done and (
-            stand_in := writer.stand_in(program.rows[first:end].tobytes(), phase)
-        ):
-            parts += [program.rows[done:first], stand_in.rows]
-            counts[first:end], counts[first], done = 0, len(stand_in.rows), end
+        if first < done:
+            continue  # it is inside a loop that has a stand-in
+        if stand_in := writer.stand_in(program.rows[first:end].tobytes(), phase):
+            parts[range(first, end)], done = stand_in.rows, end
             messages += times * stand_in.messages
             size_bytes += times * stand_in.bytes
     if not parts:
         return Condensed(scenario)
-    rows, places = np.concatenate([*parts, program.rows[done:]]), np.cumsum(counts) - counts
-    closes = np.flatnonzero((program.rows["op"] == ops.NEXT) & (counts > 0))
-    rows["extra"][places[closes]] = places[closes] - places[closes - program.rows["extra"][closes]]
-    short = replace(
-        program,
-        rows=rows.astype(ops.ROW, copy=False),
-        values=np.concatenate([program.values, *writer.columns]),
-        locate=program.locate
-        and _Origins(program.locate, np.repeat(np.arange(len(counts)), counts)),
-    )
+    values = np.concatenate([program.values, *writer.columns])
+    short = replace(with_replacements(program, parts), values=values)
     return Condensed(replace(scenario, program=short), messages, size_bytes)
-
-
-@dataclass(frozen=True)
-class _Origins:
-    locate: Callable[[int, int], str]
-    rows: Integers
-
-    def __call__(self, rank: int, row: int) -> str:
-        return self.locate(rank, int(self.rows[row]))
 
 
 def _may_have_any(scenario: Scenario) -> bool:
@@ -216,7 +199,7 @@ class _Writer:
         return (leaders, sizes) if (nodes == nodes[leaders]).all() else None
 
     def _cost(self, body: Rows, rank: int, size: int) -> Cost:
-        """Of some rows, for a team of which this rank is one. A size of 0 skips the collectives."""
+        """The cost of some rows to this rank's team. A team size of 0 skips the collectives."""
         rows, node = np.concatenate([body, _row(ops.END)]), self.scenario.node_of_rank[rank]
         for name, bit in AMOUNTS.items():
             in_column = rows["columns"] & bit > 0

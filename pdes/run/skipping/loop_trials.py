@@ -14,12 +14,12 @@ from pdes.run.skipping.policy import FIRST_WORK, GROWTH, LEAST_ERROR, lengthened
 from pdes.run.skipping.shortening import Cuts, TooIntricate, shorten
 from pdes.workload.program import COLLECTIVE, SEND, STEPS
 
-# A first trial keeps the most of these turns that FIRST_WORK allows.
+# A first trial keeps the largest of these numbers of turns that fits in FIRST_WORK.
 FIRST_TURNS = (32, 16, 8, 4)
 # A job that needs more work than this even then starts with two turns, which must agree.
 LARGE_WORK = 40e6
 LEAST_RANDOM_TURNS = 8
-# Fewer turns of a loop without messages cost too little to be worth skipping.
+# A loop without messages is worth shortening only if it has this many turns.
 LEAST_QUIET_TURNS = 1000
 
 
@@ -108,11 +108,8 @@ class LoopTrials:
             if self.cuts.shrink:
                 self._shrink(self.cuts.shrink * GROWTH)
             else:
-                self._write(
-                    Cuts(
-                        kept | {loop: lengthened(kept[loop], unsettled[loop]) for loop in unsettled}
-                    )
-                )
+                longer = {loop: lengthened(kept[loop], unsettled[loop]) for loop in unsettled}
+                self._write(Cuts(kept | longer))
         elif outlook.uneven:
             self._write(replace(self.cuts, pauses_ps=outlook.pauses_ps))
         else:
@@ -128,7 +125,7 @@ class LoopTrials:
                 outlook.errors[loop] = max(outlook.errors[loop], change / 2 / max(len(own), 1))
 
     def _unsettled(self, outlook: Forecast) -> dict[Loop, float]:
-        """The loops to blame if a tenant's errors add up to too much, and how many times so."""
+        """The loops to blame for a tenant's error, each with that error over the tolerance."""
         turns, unsettled = self.cuts.turns, dict[Loop, float]()
         shares = {loop: error / tolerance(turns[loop]) for loop, error in outlook.errors.items()}
         for tenant in outlook.times_ps:
@@ -157,7 +154,7 @@ class LoopTrials:
 
 
 def _total_error(loops: list[Loop], errors: dict[Loop, float]) -> float:
-    """Loops in a row may all err one way. The levels of a nest have errors of their own."""
+    """Consecutive loops may all err one way, so they add. The levels of a nest are independent."""
     return sum(math.hypot(errors.get(loop, 0), _total_error(loop.inner, errors)) for loop in loops)
 
 

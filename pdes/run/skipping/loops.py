@@ -1,4 +1,4 @@
-"""The loops of a program, and which of them can lose turns and still be the same program."""
+"""The loops of a program, and which of them can be shortened without leaving work open."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ class Loop:
 
     @cached_property
     def rows_per_turn(self) -> Integers:
-        """In each text, as a first lane counts them for its random numbers."""
+        """For each text. Random draws follow a count of rows, which skipped turns must advance."""
         rows, texts = self.tenant.rows_between(self.first, self.last)
         op = self.body["op"]
         forks = np.cumsum((op == ops.FORK).astype(int) - (op == ops.END))

@@ -17,7 +17,7 @@ class Pace(NamedTuple):
 
     turn_ps: Floats
     chance_ps: Floats  # the error that comes from sampling, which further passes average out
-    doubt_ps: Floats  # the error that signs of unsettled turns allow for
+    doubt_ps: Floats  # the error to allow for signs that the turns have not settled
     is_filling: bool
 
 
@@ -75,7 +75,7 @@ def _chance_and_drift_ps(stretch: Stretch, paces: Floats, in_step: bool) -> tupl
 
 
 def _slowest_steady_ps(groups: Groups, own: Floats) -> Floats:
-    """The pace of each group's slowest rank, less what luck gives to the slowest of so many."""
+    """The pace of each group's slowest rank, minus what chance adds to the slowest of so many."""
     if len(own) == 1:
         return groups.mean(own[0])
     variance = own.var(axis=0, ddof=1)

@@ -1,4 +1,4 @@
-"""Which rows of a trace belong together. Each rank has its own, with no loops or columns."""
+"""Pairs up the rows of a trace. Each rank must have rows of its own, with no loops or columns."""
 
 from typing import NamedTuple
 

@@ -5,7 +5,7 @@ from pdes.model.scenario import Scenario
 EVENTS_PER_ROW = 0.25  # what running a row costs
 # A job of less work takes about a fifth of a second, and runs every step.
 SMALL_WORK = 2e6
-SMALL_TRACE_WORK = 2e5  # lower, since no closed form hangs on a long trace
+SMALL_TRACE_WORK = 2e5  # lower, since a long trace has no closed form that it must match
 FIRST_WORK = 1e6  # a first trial takes about this much, if a few turns fit in it
 LEAST_GROWTH, GROWTH = 2, 4  # from one trial to the next
 # Trials stop before they cost this share of the whole run, which then follows them.

@@ -1,6 +1,6 @@
-"""Runs a trace on a network that nothing contends for, which takes no events.
+"""Runs a trace on a network without contention, which needs no events.
 
-That is no prediction. But it sees every step's compute, and how ranks wait for it.
+The result is not a prediction, but it covers every step's compute and the waits that this causes.
 """
 
 from typing import NamedTuple
@@ -53,7 +53,7 @@ class Waits(NamedTuple):
 
 
 def rehearse(scenario: Scenario, program: Program, found: Partners) -> Rehearsal | None:
-    """None if it sticks, as it may because it takes every collective for a barrier."""
+    """None if it deadlocks, which can happen because it treats every collective as a barrier."""
     machine, ranks, rows = scenario.machine, program.ranks, len(found.rows)
     processors = build_processors(machine, scenario.topology.nodes, scenario.ranks_per_node)
     slowdowns = np.ones(ranks)

@@ -4,7 +4,6 @@ Steps are identical if every rank has the same peers in each, and sizes that dif
 rounding. That holds for a ring. It does not for a pairwise exchange, whose routes change.
 """
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -19,11 +18,10 @@ from pdes.mpi.algorithms import choices_for, find_algorithm
 from pdes.mpi.lanes import Lane
 from pdes.mpi.stages import CollectiveTables, begin_call, describe_step, has_stages
 from pdes.mpi.walking import new_tally
-from pdes.network.wiring import payload_bytes
-from pdes.plugins import is_built_in
-from pdes.run.skipping.loops import Integers, Tenant
+from pdes.network.link_kinds import payload_bytes
+from pdes.run.skipping.loops import Tenant
+from pdes.run.skipping.shortening import with_replacements
 from pdes.workload import program as ops
-from pdes.workload.moved_rows import moved
 from pdes.workload.program import Program
 
 LEAST_TURNS = 64
@@ -83,8 +81,8 @@ def with_rings_as_loops(scenario: Scenario, tenants: list[Tenant]) -> Program:
             if (key := program.rows[index].item()) not in known:
                 known[key] = finder.runs(index, tenant.ranks)
             if known[key]:
-                parts[index] = _as_loops(program.rows[index], known[key])
-    return _replaced(program, parts) if parts else program
+                parts[range(index, index + 1)] = _as_loops(program.rows[index], known[key])
+    return with_replacements(program, parts) if parts else program
 
 
 class _RingFinder:
@@ -126,7 +124,7 @@ class _RingFinder:
         algorithms = plugins.ALGORITHMS[kind]
         names = (choice.algorithm for choice in choices_for(kind, machine))
         own = (find_algorithm(kind, name) for name in names if name in algorithms)
-        return kind != Collective.ALLTOALLV and all(map(is_built_in, own))
+        return kind != Collective.ALLTOALLV and all(map(plugins.is_built_in, own))
 
     def _alike(self, steps: NDArray[np.void], period: int) -> list[range]:
         one, other = steps[:, :-period], steps[:, period:]
@@ -136,34 +134,23 @@ class _RingFinder:
         is_same &= (one["local_bytes"] > 0) == (other["local_bytes"] > 0)
         changes = np.flatnonzero(np.diff(is_same.all(axis=0), prepend=False, append=False))
         runs = []
-        for first, end in zip(
-            changes[::2].tolist(), (changes[1::2] + period).tolist(), strict=True
-        ):
+        for first, end in (changes.reshape(-1, 2) + (0, period)).tolist():
             # A turn must end with a wait. The first step stays outside, with the cost of the call.
-            last_steps = np.arange(first, end)[steps["waits"][:, first:end].all(axis=0)]
-            run = (
-                range(int(last_steps[0]) + 1, end - period + 1, period)
-                if len(last_steps)
-                else range(0)
-            )
+            waiting = first + np.flatnonzero(steps["waits"][:, first:end].all(axis=0))
+            run = range(int(waiting[0]) + 1 if len(waiting) else end, end - period + 1, period)
             if len(run) >= LEAST_TURNS and self._has_even_sizes(steps, run):
                 runs.append(run)
         return runs
 
     def _has_even_sizes(self, steps: NDArray[np.void], run: range) -> bool:
-        machine = self.scenario.machine
-        sizes = steps["send_bytes"][:, run[0] : run[-1] + run.step].reshape(
-            len(steps), -1, run.step
-        )
-        least, most = sizes.min(axis=1), sizes.max(axis=1)
-        packet_bytes, eager_limit = payload_bytes(machine.network), machine.mpi.eager_limit or 0
-        return bool(
-            (most - least <= ROUNDING_BYTES).all()
-            and (
-                np.maximum(most - 1, 0) // packet_bytes == np.maximum(least - 1, 0) // packet_bytes
-            ).all()
-            and ((most > eager_limit) == (least > eager_limit)).all()
-        )
+        """Whether all turns send nearly the same sizes, in as many packets and by one protocol."""
+        machine, sizes = self.scenario.machine, steps["send_bytes"][:, run[0] : run[-1] + run.step]
+        sizes = sizes.reshape(len(steps), -1, run.step)
+        extremes = np.array([sizes.min(axis=1), sizes.max(axis=1)])
+        packets = np.maximum(extremes - 1, 0) // payload_bytes(machine.network)
+        is_eager = extremes <= (machine.mpi.eager_limit or 0)
+        is_near = extremes[1] - extremes[0] <= ROUNDING_BYTES
+        return bool((is_near & (packets[0] == packets[1]) & (is_eager[0] == is_eager[1])).all())
 
 
 def _as_loops(row: np.void, runs: list[range]) -> NDArray[np.void]:
@@ -181,16 +168,3 @@ def _as_loops(row: np.void, runs: list[range]) -> NDArray[np.void]:
         step = run[-1] + run.step
     rows["tag"][-1], rows["request"][-1] = step, ops.LARGEST_INT32
     return rows
-
-
-def _replaced(program: Program, parts: dict[int, NDArray[np.void]]) -> Program:
-    """The program with several rows in the place of each of some."""
-    counts = np.ones(len(program.rows), np.int64)
-    counts[list(parts)] = [len(part) for part in parts.values()]
-    places: Integers = np.cumsum(counts) - counts
-    rows, closes = np.repeat(program.rows, counts), np.flatnonzero(program.rows["op"] == ops.NEXT)
-    rows["extra"][places[closes]] = places[closes] - places[closes - program.rows["extra"][closes]]
-    for index, part in parts.items():
-        rows[places[index] : places[index] + len(part)] = part
-    locate = moved(program.locate, np.repeat(np.arange(len(counts)), counts))
-    return replace(program, rows=rows, first_row=places[program.first_row], locate=locate)

@@ -39,7 +39,7 @@ class Stretch(NamedTuple):
 @dataclass(frozen=True)
 class Cuts:
     turns: Mapping[Loop, int]  # that each shortened loop keeps
-    # Loops that run side by side keep this share of their turns, and tenants of their delay.
+    # Loops that run side by side keep this share of their turns. Start times shrink with them.
     shrink: float | None = None
     # Time that each rank lets pass after a mark, by the mark's number. Only for a single job.
     pauses_ps: Mapping[int, Integers] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Shortened:
 
 
 class Weights(dict[int, int]):
-    """The number of each weight."""
+    """Numbers the weights as they come up. A weight is how many turns one stands for."""
 
     def __init__(self) -> None:
         super().__init__({1: 0})
@@ -143,7 +143,7 @@ class _Writer:
             self.pieces.append(_Piece(loop.first, loop.last + 1, count))
 
     def _stretch(self, loop: Loop, times: int) -> None:
-        """Turns that warm up, batches that stand for the skipped turns too, and turns that end."""
+        """Warm-up turns, timed batches that also stand for the skipped turns, and last turns."""
         if len(self.stretches) >= MOST_STRETCHES:
             raise TooIntricate
         kept, in_step = self.cuts.turns[loop], self.cuts.shrink is not None
@@ -194,3 +194,17 @@ def write_marks(
 ) -> None:
     rows[places] = np.zeros((), ops.ROW)
     rows["op"][places], rows["tag"][places], rows["kind"][places] = ops.MARK, numbers, weights
+
+
+def with_replacements(program: Program, parts: Mapping[range, NDArray[np.void]]) -> Program:
+    """The program with other rows in the place of some runs of rows, each of whole loops."""
+    counts = np.ones(len(program.rows), np.int64)
+    for span, part in parts.items():
+        counts[span.start : span.stop], counts[span.start] = 0, len(part)
+    rows, places = np.repeat(program.rows, counts), np.cumsum(counts) - counts
+    closes = np.flatnonzero((program.rows["op"] == ops.NEXT) & (counts > 0))
+    rows["extra"][places[closes]] = places[closes] - places[closes - program.rows["extra"][closes]]
+    for span, part in parts.items():
+        rows[places[span.start] : places[span.start] + len(part)] = part
+    locate = moved(program.locate, np.repeat(np.arange(len(counts)), counts))
+    return replace(program, rows=rows, first_row=places[program.first_row], locate=locate)

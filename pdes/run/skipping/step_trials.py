@@ -10,8 +10,9 @@ import numpy as np
 from pdes.engine.durations import TOO_LATE_PS
 from pdes.model.scenario import Scenario
 from pdes.network.link_kinds import payload_bytes
+from pdes.run.diagnosis import too_long
 from pdes.run.share import exact_sum
-from pdes.run.skipping.carrying import Observed, Skipped, too_long
+from pdes.run.skipping.carrying import Observed, Skipped
 from pdes.run.skipping.dependencies import spread
 from pdes.run.skipping.loops import Integers, Tenant
 from pdes.run.skipping.pace import Floats, student_95
@@ -29,7 +30,7 @@ MOST_COPIED_ROWS = 20_000_000
 # A first sample is this share of the steps, within limits.
 FIRST_SHARE, FIRST_SAMPLES = 1 / 32, (12, 48)
 WARM_STEPS = 2
-GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall in step with no period
+GOLDEN = (math.sqrt(5) - 1) / 2  # sampling by its multiples avoids locking on to a period
 
 
 class StepTrials:
@@ -125,7 +126,7 @@ class StepTrials:
         return bool(skew_ps > max(np.ptp(front_ps) / 16, np.diff(front_ps).max()))
 
     def _counts(self, program: Program, found: Partners, run: Rehearsal) -> dict[str, int]:
-        """Those that depend on the sizes of messages. Hops are those of minimal routes."""
+        """The counts that depend on the sizes of messages. Hops are those of minimal routes."""
         scenario, sends = self.scenario, found.sends[found.sends != NO_ROW]
         if not len(sends):
             return {}
@@ -148,9 +149,8 @@ def _sample(kinds: Integers, samples: int) -> tuple[Integers, Integers]:
     weights = np.ones(len(kinds), np.int64)
     by_kind = WARM_STEPS + np.argsort(kinds[WARM_STEPS:], kind="stable")
     counts = np.bincount(kinds[WARM_STEPS:])
-    for end, count in zip(
-        *(part[counts > LEAST_OF_A_KIND] for part in (np.cumsum(counts), counts)), strict=True
-    ):
+    is_common = counts > LEAST_OF_A_KIND
+    for end, count in zip(np.cumsum(counts)[is_common], counts[is_common], strict=True):
         kept = min(max(math.ceil(samples * count / len(kinds)), LEAST_OF_A_KIND), count)
         members, edges = by_kind[end - count : end], np.arange(kept + 1) * count // kept
         within = (np.arange(1, kept + 1) * GOLDEN % 1 * np.diff(edges)).astype(np.int64)

@@ -16,9 +16,9 @@ from pdes.workload import program as ops
 from pdes.workload.program import Program, Row
 
 Integers = NDArray[np.int64]
-CONTEXT_ROUNDS = (8, 3, 1)  # that tell a place in a step from others like it
+CONTEXT_ROUNDS = (8, 3, 1)  # how many rounds in a row identify a place in a step
 LEAST_OF_A_KIND = 4  # steps that a sample takes
-FEW_ROUNDS = 0.05  # a share of all
+FEW_ROUNDS = 0.05  # a division into steps will do if its sample has only this share of the rounds
 LEAST_REPEATS = 8
 SIZE_CLASSES_PER_DOUBLING = 2
 ODD_NUMBER = 0x1E3779B97F4A7C15  # for hashes that may wrap round
@@ -113,7 +113,7 @@ def _rounds(
 
 @entry
 def _fill_rounds(found: Partners, list_hashes: Integers, rounds: Rounds) -> int:
-    """They end when some rank has no more to communicate. Return how many there are."""
+    """Fill in rounds until some rank has no more to communicate, and return how many."""
     ranks, count = len(rounds.cursor), 0
     while True:
         for rank in range(ranks):
