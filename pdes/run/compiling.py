@@ -19,6 +19,7 @@ from pdes.mpi.ranks import Ranks
 from pdes.mpi.start import start_ranks
 from pdes.mpi.tally import Tally
 from pdes.mpi.walking import tally_ranks
+from pdes.network.keys import with_subclasses
 from pdes.network.routing import RULE_ARGUMENTS
 from pdes.network.topology import Topology
 
@@ -66,8 +67,9 @@ def _compile_hooks() -> None:
     for rules in plugins.RULES.values():
         for rule in rules.built_in.values():
             hook(rule.function, RULE_ARGUMENTS)
-    for kind in Topology.__subclasses__():
-        hook(kind.minimal_route, RULE_ARGUMENTS)
+    for kind in with_subclasses(Topology):
+        if hasattr(kind, "minimal_route"):
+            hook(kind.minimal_route, RULE_ARGUMENTS)
     for algorithms in plugins.ALGORITHMS.values():
         for algorithm in algorithms.built_in.values():
             hook(algorithm, ALGORITHM_ARGUMENTS)
