@@ -13,7 +13,8 @@ import numpy as np
 from pdes.common.collective_kinds import Collective
 from pdes.common.limits import MAX_RANKS
 from pdes.errors import InputError
-from pdes.machine.load import load_machine, locating_errors, machine_notices
+from pdes.machine.load import load_machine, locating_errors
+from pdes.machine.notices import machine_notices
 from pdes.machine.schema import Machine
 from pdes.model.scenario import SYNCS, Scenario
 from pdes.mpi.algorithms import choices_for

@@ -10,6 +10,7 @@ import yaml
 from pdes.run import coarsening
 from validation import app_predictions, ranges, report, tables
 from validation.app_sets import APP_SETS
+from validation.publishing import store
 from validation.sets import DATA, SETS, simulate_points
 
 NAMES = [*APP_SETS, *SETS]
@@ -35,7 +36,7 @@ def main() -> None:
         "--events",
         type=float,
         default=coarsening.AFFORDABLE_EVENTS,
-        help="what an application's run may cost before its packets go in trains",
+        help="the most events in an application's run before its packets go in trains",
     )
     parser.add_argument(
         "--rates", nargs=2, metavar=("MACHINE", "APP"), help="only fit a bundled machine's rates"
@@ -45,11 +46,8 @@ def main() -> None:
         parser.error(f"there is no set called {min(unknown)}")
     coarsening.AFFORDABLE_EVENTS = arguments.events
     if arguments.rates:
-        print(
-            yaml.safe_dump(
-                app_predictions.fit_bundled(*arguments.rates).keys, default_flow_style=None
-            )
-        )
+        fit = app_predictions.fit_bundled(*arguments.rates)
+        print(yaml.safe_dump(fit.keys, default_flow_style=None))
         return
     found = 0
     for name in arguments.sets or NAMES:
@@ -57,8 +55,10 @@ def main() -> None:
         found += len(results)
         if len(results) and arguments.data:
             print(results.assign(error=tables.errors(results).round(3)).to_string(index=False))
+        elif len(results) and name in APP_SETS:
+            store(report.APP_RESULTS, results, [*APP_SETS])
         elif len(results):
-            report.store(results)
+            store(report.RESULTS, results, [*SETS])
     if not found:
         parser.error(f"{arguments.data} has no files named like those of {DATA}")
     if not arguments.data:

@@ -19,7 +19,7 @@ Keys = dict[str, object]
 class Timing:
     series: str
     ranks: int
-    # Of the whole problem, in any unit. Only the curve that is a baseline reads it.
+    # The size of the whole problem, in any unit. Only the curve-fit baseline reads it.
     work: float
     runtime_s: float
     params: Keys
@@ -198,10 +198,8 @@ def mfc(folder: Path) -> Iterator[Code]:
     for aware, rows in _rows(folder, "frontier_mfc_stencil").groupby("gpu_aware_mpi"):
         timings = []
         for row in rows.itertuples():
-            series, is_weak = (
-                f"{row.scaling}, {'GPU-aware' if aware == 'yes' else 'staged'}",
-                row.scaling == "weak",
-            )
+            series = f"{row.scaling}, {'GPU-aware' if aware == 'yes' else 'staged'}"
+            is_weak = row.scaling == "weak"
             size: Keys = {"cells_per_rank": 317} if is_weak else {"cells": 1270}
             work = 317**3 * row.ranks if is_weak else 1270**3
             timings.append(Timing(series, row.ranks, work, row.time_s, size))

@@ -1,7 +1,6 @@
 """Distils the measured errors into the table behind `range_s`, and tests it on held-out runs."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +11,7 @@ from scipy.optimize import minimize
 
 from pdes.model import spreads
 from pdes.model.spreads import ALIKE, Network, Spread, app_traits, network_traits
+from validation.publishing import replace_table
 from validation.sets import SETS
 
 HERE = Path(__file__).parent
@@ -147,8 +147,8 @@ def table() -> dict[str, object]:
 def publish() -> None:
     """From the stored results, so it simulates nothing."""
     spreads.TABLE.write_text(json.dumps(table(), indent=1) + "\n", encoding="utf-8")
-    text, page = coverage_table(), PAGE.read_text(encoding="utf-8")
-    PAGE.write_text(re.sub(r"\| Runs \|.*(\n\|.*)*", lambda _: text, page), encoding="utf-8")
+    text = coverage_table()
+    replace_table(PAGE, text)
     print(text)
 
 

@@ -1,6 +1,6 @@
-"""Stores the results, and rewrites the page, its figures and the machines' statements."""
+"""Rewrites the page, its figures and the machines' statements from the stored results."""
 
-import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator
 
 from pdes.study.canvas import our_style, panels
 from pdes.study.style import COLOURS, FAINT, GREY, format_time
-from validation.app_sets import APP_SETS
+from validation.publishing import replace, replace_table
 from validation.sets import SETS
 from validation.tables import CLOSE, errors, ratio_table, statement, summary_table
 
@@ -20,7 +20,7 @@ RESULTS = ROOT / "validation" / "results.csv"
 PAGE = ROOT / "docs" / "validation.md"
 
 
-def _draw(axes: Axes, rows: pd.DataFrame) -> None:
+def _draw_errors(axes: Axes, rows: pd.DataFrame) -> None:
     axes.axhspan(-100 * CLOSE, 100 * CLOSE, color=FAINT, alpha=0.5, linewidth=0)
     axes.axhline(0, color=GREY, linewidth=0.7)
     counts = sorted(set(rows.loc[~rows["fitted"], "nodes"]))
@@ -46,24 +46,16 @@ def _legend_below(axes: Axes, columns: int) -> None:
     axes.legend(ncols=columns, fontsize=7, columnspacing=0.8, handletextpad=0.3, **place)
 
 
-def draw_figure(results: pd.DataFrame, path: Path) -> None:
+def _draw_sets(
+    results: pd.DataFrame, draw: Callable[[Axes, pd.DataFrame], None], height: float, file: str
+) -> None:
     groups = list(results.groupby("set", sort=False))
     with our_style():
-        figure, grid = panels(len(groups), 3.7, 2.9)
+        figure, grid = panels(len(groups), 3.7, height)
         for axes, (name, rows) in zip(grid, groups, strict=True):
-            _draw(axes, rows)
+            draw(axes, rows)
             axes.set_title(name)
-        figure.savefig(path, dpi=110)
-
-
-def draw_apps(results: pd.DataFrame, path: Path) -> None:
-    groups = list(results[results["mode"] == "calibrated"].groupby("set", sort=False))
-    with our_style():
-        figure, grid = panels(len(groups), 3.7, 3.3)
-        for axes, (name, rows) in zip(grid, groups, strict=True):
-            _draw_scaling(axes, rows)
-            axes.set_title(name)
-        figure.savefig(path, dpi=110)
+        figure.savefig(PAGE.with_name("figures") / file, dpi=110)
 
 
 def _draw_scaling(axes: Axes, rows: pd.DataFrame) -> None:
@@ -88,21 +80,6 @@ def _draw_scaling(axes: Axes, rows: pd.DataFrame) -> None:
     _legend_below(axes, columns=2)
 
 
-def _replace(path: Path, pattern: str, text: str) -> None:
-    changed = re.sub(pattern, lambda _: text, path.read_text(encoding="utf-8"), count=1)
-    path.write_text(changed, encoding="utf-8")
-
-
-def store(fresh: pd.DataFrame) -> None:
-    """Sets that were not rerun keep their stored results."""
-    path, names = (APP_RESULTS, [*APP_SETS]) if "mode" in fresh else (RESULTS, [*SETS])
-    old = pd.read_csv(path) if path.exists() else fresh
-    kept = old[old["set"].isin(names) & ~old["set"].isin(fresh["set"])]
-    results = pd.concat([kept, fresh], ignore_index=True)
-    results = results.sort_values("set", key=lambda sets: sets.map(names.index), kind="stable")
-    results.to_csv(path, index=False, float_format="%.5g")
-
-
 def validated_machines() -> list[Path]:
     """The bundled ones."""
     paths = {ROOT / "machines" / f"{one.machine}.yaml" for one in SETS.values()}
@@ -117,9 +94,9 @@ def stored() -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def publish() -> None:
     apps, calls = stored()
-    _replace(PAGE, r"\| Set \| Nodes.*(\n\|.*)*", summary_table(apps, calls))
-    _replace(PAGE, r"\| Phase \|.*(\n\|.*)*", ratio_table(calls))
-    draw_apps(apps, PAGE.with_name("figures") / "validation-apps.png")
-    draw_figure(calls, PAGE.with_name("figures") / "validation.png")
+    replace_table(PAGE, summary_table(apps, calls))
+    replace_table(PAGE, ratio_table(calls))
+    _draw_sets(apps[apps["mode"] == "calibrated"], _draw_scaling, 3.3, "validation-apps.png")
+    _draw_sets(calls, _draw_errors, 2.9, "validation.png")
     for path in validated_machines():
-        _replace(path, r"(?m)^validation: .*", f"validation: {statement(apps, calls, path.stem)}")
+        replace(path, r"(?m)^validation: .*", f"validation: {statement(apps, calls, path.stem)}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ import pandas as pd
 import pdes
 from pdes.network.trains import LONGEST_TRAIN
 from pdes.study.calibrate import benchmarks
+from pdes.workload.sources import Source
 from validation import programs
 
 DATA = Path(__file__).parent / "data"
@@ -51,11 +52,14 @@ class Point:
     predict: Callable[[], float]
 
 
+Reader = Callable[[Path], Iterator[Point]]
+
+
 @dataclass(frozen=True)
 class DataSet:
     title: str
     machine: str
-    points: Callable[[Path], Iterator[Point]]
+    points: Reader
     # Whether the machine file quotes its error.
     in_statement: bool
 
@@ -65,8 +69,8 @@ SETS: dict[str, DataSet] = {}
 
 def data_set(
     name: str, machine: str, title: str, in_statement: bool = True
-) -> Callable[[Any], Any]:
-    def register(points: Callable[[Path], Iterator[Point]]) -> Any:
+) -> Callable[[Reader], Reader]:
+    def register(points: Reader) -> Reader:
         SETS[name] = DataSet(title, machine, points, in_statement)
         return points
 
@@ -86,27 +90,27 @@ def _rows(folder: Path, name: str) -> pd.DataFrame:
     return pd.read_csv(path) if path.exists() else pd.read_csv(DATA / path.name).iloc[:0]
 
 
-def _simulate(machine: str, workload: Any, **options: Any) -> pdes.Result:
+def _simulate(machine: str, workload: Source, **options: object) -> pdes.Result:
     own = MACHINES / f"{machine}.yaml"
     options = {"workers": 1, "fidelity": "train"} | options
     return pdes.simulate(own if own.exists() else machine, workload, **options)
 
 
-def _runtime_s(machine: str, workload: Any, calls: int = 1, **options: Any) -> float:
+def _runtime_s(machine: str, workload: Source, calls: int = 1, **options: object) -> float:
     return _simulate(machine, workload, **options).runtime_s / calls
 
 
-def _call_s(machine: str, op: str, size: int, buffer: str = "host", **options: Any) -> float:
+def _call_s(machine: str, op: str, size: int, buffer: str = "host", **options: object) -> float:
     params = {"op": op, "size": size, "buffer": buffer}
     return _runtime_s(machine, "collective", params=params, **options)
 
 
-def _collective_s(machine: str, op: str, vector_bytes: int, ranks: int, **options: Any) -> float:
+def _collective_s(machine: str, op: str, vector_bytes: int, ranks: int, **options: object) -> float:
     size = vector_bytes // ranks if op in ("alltoall", "allgather") else vector_bytes
     return _call_s(machine, op, size, ranks=ranks, **options)
 
 
-def _one_way_s(machine: str, size: int, buffer: str = "host", **options: Any) -> float:
+def _one_way_s(machine: str, size: int, buffer: str = "host", **options: object) -> float:
     params = {"size": size, "buffer": buffer} | options.pop("params", {})
     return _runtime_s(machine, "pingpong", 2, params=params, **options)
 
@@ -123,7 +127,7 @@ def _bluegene_fft(n: int, grid: tuple[int, int, int]) -> pdes.Result:
 
 @data_set("bluegene-transposes", "bluegene-l", "the FFT's transposes", in_statement=False)
 def bluegene_transposes(folder: Path) -> Iterator[Point]:
-    def predict(row: Any) -> float:
+    def predict(row: NamedTuple) -> float:
         phases = _bluegene_fft(64, (row.px, row.py, row.pz)).phases
         return sum(phases[f"reshape {'zyx'.index(row.phase) + 1}"].values())
 
@@ -152,7 +156,7 @@ def summit_isend(folder: Path) -> Iterator[Point]:
 
 @data_set("summit-pairs", "summit", "many ping-pongs at once")
 def summit_pairs(folder: Path) -> Iterator[Point]:
-    def predict(row: Any) -> float:
+    def predict(row: NamedTuple) -> float:
         sizes, seconds = np.array([row.bytes]), np.array([np.nan])
         curve = benchmarks.Curve("", "pingpong", sizes, seconds, ranks=2 * row.pairs)
         return float(benchmarks.predict(pdes.load_machine("summit", {"node.ranks": 40}), curve)[0])
@@ -200,12 +204,10 @@ def summit_pingpong(folder: Path) -> Iterator[Point]:
         yield Point(series, nodes, row.bytes, row.median_us * US, True, predict)
 
 
-def _named_choice(machine: str, op: str, name: str) -> list[dict[str, Any]]:
+def _named_choice(machine: str, op: str, name: str) -> list[dict[str, object]]:
     """An algorithm at every size, with the costs that the machine gives it."""
-    name, listed = (
-        ALGORITHMS.get(name, name),
-        pdes.load_machine(machine).mpi.collectives.get(op, []),
-    )
+    name = ALGORITHMS.get(name, name)
+    listed = pdes.load_machine(machine).mpi.collectives.get(op, [])
     own = [choice for choice in listed if getattr(choice, "algorithm", "") == name]
     costs = ("overhead_per_rank", "message_overhead")
     seconds = {key: getattr(own[0], key) for key in costs} if own else {}
@@ -215,10 +217,10 @@ def _named_choice(machine: str, op: str, name: str) -> list[dict[str, Any]]:
 def _by_algorithm(
     machine: str,
     rows: pd.DataFrame,
-    options_of: Callable[[Any], dict[str, Any]],
-    is_fitted: Callable[[Any], bool],
+    options_of: Callable[[NamedTuple], dict[str, object]],
+    is_fitted: Callable[[NamedTuple], bool],
 ) -> Iterator[Point]:
-    def predict(row: Any) -> float:
+    def predict(row: NamedTuple) -> float:
         options = {"ranks_per_node": 1, "overrides": {}} | options_of(row)
         if row.algorithm != "default":
             choice = _named_choice(machine, row.op, row.algorithm)
@@ -232,16 +234,16 @@ def _by_algorithm(
             yield Point(*where, row.median_us * US, is_fitted(row), partial(predict, row))
 
 
-def _folded(shape: str) -> dict[str, Any]:
+def _folded(shape: str) -> dict[str, object]:
     partition = {"shape": [int(side) for side in shape.split("x")], "folded": True}
     return {"overrides": {"network.partitions": [partition]}}
 
 
 def _fugaku_calls(folder: Path, query: str) -> Iterator[Point]:
-    def is_fitted(row: Any) -> bool:
+    def is_fitted(row: NamedTuple) -> bool:
         return bool(row.nodes <= (64 if row.algorithm in ("default", "modified_bruck") else 8))
 
-    def options_of(row: Any) -> dict[str, Any]:
+    def options_of(row: NamedTuple) -> dict[str, object]:
         is_long = row.nodes > (64 if row.algorithm == "ring" else 512)
         coarse = {"fidelity": _trains(row.vector_bytes, 8)} if is_long else {}
         return _folded(row.shape) | coarse
@@ -283,7 +285,7 @@ def _trains(size_bytes: int, count: int) -> str:
     return f"train:{min(max(size_bytes // 2048 // count, 1), LONGEST_TRAIN)}"
 
 
-def _in_cabinets(nodes: int, size_bytes: int, cabinets: float = np.nan) -> dict[str, Any]:
+def _in_cabinets(nodes: int, size_bytes: int, cabinets: float = np.nan) -> dict[str, object]:
     """Nodes at random places in some groups. Recorded jobs took about a cube root of theirs."""
     groups = round(nodes ** (1 / 3)) if np.isnan(cabinets) else int(cabinets)
     places = np.random.default_rng(0).choice(groups * GROUP_NODES, nodes, replace=False)

@@ -27,8 +27,8 @@ def predicted(results: pd.DataFrame, mode: str | None = None) -> pd.DataFrame:
     return rows[rows["mode"] == mode] if mode else rows
 
 
-def node_range(rows: pd.DataFrame) -> str:
-    return " to ".join(f"{nodes:,}" for nodes in sorted({rows["nodes"].min(), rows["nodes"].max()}))
+def span(counts: pd.Series) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
 
 
 def with_baselines(calls: pd.DataFrame) -> pd.DataFrame:
@@ -54,7 +54,7 @@ def _line(title: str, rows: pd.DataFrame) -> str:
         return f"**{text}**" if theirs.median() <= size[theirs.index].median() else text
 
     communication = communication_errors(rows).abs() if "measured_comm_s" in rows else size[:0]
-    cells = [title, node_range(rows), f"{len(rows):,}", f"{size.median():.1%}"]
+    cells = [title, span(rows["nodes"]), f"{len(rows):,}", f"{size.median():.1%}"]
     cells += [f"{(size <= CLOSE).mean():.0%}", f"{errors(rows).iloc[size.argmax()]:+.0%}"]
     cells.append(f"{communication.median():.1%}" if len(communication) else "")
     return f"| {' | '.join([*cells, baseline('free_network_s'), baseline('curve_fit_s')])} |"
@@ -100,7 +100,7 @@ def statement(apps: pd.DataFrame, calls: pd.DataFrame, machine: str) -> str:
         "collectives and messages": predicted(calls[calls["set"].isin(quoted)]),
     }
     parts = [
-        f"{errors(rows).abs().median():.0%} for {kind} ({node_range(rows)} nodes)"
+        f"{errors(rows).abs().median():.0%} for {kind} ({span(rows['nodes'])} nodes)"
         for kind, rows in kinds.items()
         if len(rows)
     ]

@@ -4,7 +4,7 @@ import argparse
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ from scipy.optimize import least_squares
 
 import pdes
 from pdes.machine.load import machine_to_dict
+from validation.publishing import replace_table, store
+from validation.tables import span
 
 HERE = Path(__file__).parent
 DATA, RESULTS = HERE / "data", HERE / "training_results.csv"
@@ -40,7 +42,7 @@ POOLED_FIT = VTRAIN_FIT | {"efficiency": (SELENE_FIT["efficiency"] + VTRAIN_FIT[
 @dataclass(frozen=True)
 class TrainingSet:
     machine: str | Path
-    params: dict[str, Any]
+    params: dict[str, object]
     fit: dict[str, float]
 
 
@@ -53,12 +55,12 @@ SETS = {
 }
 
 
-def runs_of(name: str, folder: Path = DATA) -> list[Any]:
+def runs_of(name: str, folder: Path = DATA) -> list[NamedTuple]:
     path = folder / f"train_{name}.csv"
     return list(pd.read_csv(path).fillna({"vp": 1}).itertuples()) if path.exists() else []
 
 
-def params_of(name: str, run: Any) -> dict[str, Any]:
+def params_of(name: str, run: NamedTuple) -> dict[str, object]:
     params = SETS[name].params | SETS[name].fit | {key: getattr(run, key) for key in COLUMNS}
     params["sequence_parallel"] = run.note == "sp"
     if name == "selene_2021":  # its script takes PyTorch's DDP wherever there is no pipeline
@@ -70,7 +72,9 @@ def params_of(name: str, run: Any) -> dict[str, Any]:
     return params | {"model": run.model}
 
 
-def simulate(machine: pdes.Machine, run: Any, params: dict[str, Any], fidelity: str) -> pdes.Result:
+def simulate(
+    machine: pdes.Machine, run: NamedTuple, params: dict[str, object], fidelity: str
+) -> pdes.Result:
     return pdes.simulate(
         machine, "llm", ranks=run.gpus, params=params, fidelity=fidelity, workers=1
     )
@@ -85,7 +89,7 @@ def with_free_network(machine: pdes.Machine) -> pdes.Machine:
     return pdes.load_machine(keys)
 
 
-def predict(name: str, runs: list[Any], fidelity: str) -> pd.DataFrame:
+def predict(name: str, runs: list[NamedTuple], fidelity: str) -> pd.DataFrame:
     machine, rows = pdes.load_machine(SETS[name].machine), []
     free = with_free_network(machine)
     for run in runs:
@@ -95,15 +99,10 @@ def predict(name: str, runs: list[Any], fidelity: str) -> pd.DataFrame:
         baseline = result if is_fitted else simulate(free, run, params, "analytic")
         split = " ".join(f"{key}={params[key]}" for key in ("tp", "pp", "micro_batch", "recompute"))
         rows.append(
-            {
-                "set": name,
-                "machine": machine.name,
-                "series": run.model,
-                "split": split,
-                "nodes": result.nodes,
-            }
-            | {"ranks": run.gpus, "fitted": is_fitted, "measured_s": run.step_s}
-            | {"predicted_s": result.runtime_s, "free_network_s": baseline.runtime_s}
+            {"set": name, "machine": machine.name, "series": run.model, "split": split}
+            | {"nodes": result.nodes, "ranks": run.gpus, "fitted": is_fitted}
+            | {"measured_s": run.step_s, "predicted_s": result.runtime_s}
+            | {"free_network_s": baseline.runtime_s}
             | {"comm_share": 1 - result.breakdown["compute_s"] / result.runtime_s}
         )
     return pd.DataFrame(rows)
@@ -131,8 +130,7 @@ def error_table(results: pd.DataFrame) -> str:
         "|---|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
     for (name, is_fitted), rows in results.groupby(["set", "fitted"], sort=False):
-        gpus = " to ".join(f"{n:,}" for n in sorted({rows["ranks"].min(), rows["ranks"].max()}))
-        cells = [f"`{name}`{', fitted' * is_fitted}", gpus, str(len(rows))]
+        cells = [f"`{name}`{', fitted' * is_fitted}", span(rows["ranks"]), str(len(rows))]
         for column in ("predicted_s", "free_network_s"):
             errors = rows[column] / rows["measured_s"] - 1
             size = errors.abs()
@@ -157,15 +155,10 @@ def ranking_table(results: pd.DataFrame) -> str:
 
 
 def publish(fresh: pd.DataFrame) -> None:
-    """Sets that were not rerun keep their stored results."""
-    stored = pd.read_csv(RESULTS) if RESULTS.exists() else fresh
-    results = pd.concat([stored[~stored["set"].isin(fresh["set"])], fresh])
-    results = results.sort_values("set", key=lambda names: names.map([*SETS].index), kind="stable")
-    results.to_csv(RESULTS, index=False, float_format="%.5g")
-    results, text = pd.read_csv(RESULTS), PAGE.read_text(encoding="utf-8")
-    for table in (error_table(results), ranking_table(results)):
-        text = re.sub(re.escape(table.partition("\n")[0]) + r"(\n\|.*)*", table, text)
-    PAGE.write_text(text, encoding="utf-8")
+    store(RESULTS, fresh, [*SETS])
+    results = pd.read_csv(RESULTS)
+    replace_table(PAGE, error_table(results))
+    replace_table(PAGE, ranking_table(results))
 
 
 def main() -> None:

@@ -27,22 +27,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", metavar="MEASUREMENT", nargs="*", help="OSU, IMB or nccl-tests output, or a CSV"
     )
-    parser.add_argument(
-        "-o", "--output", type=options.output_file, required=True, metavar="FILE.yaml"
-    )
+    options.add_output_option(parser, "FILE.yaml", "the machine file to write", required=True)
     parser.add_argument("--local", action="store_true", help="measure this machine's MPI")
     options.add_set_option(parser)
     options.add_parameter_option(parser)
     runs = parser.add_argument_group("to fit an app or a trace to a CSV of ranks and runtime_s")
     runs.add_argument("--app", metavar="APP", help="a bundled name, an app or a trace")
     runs.add_argument(
-        "--fit", action="append", metavar="NAME", help="default: its efficiencies and times"
+        "--fit",
+        action="append",
+        metavar="NAME",
+        help="default: efficiencies and times",
     )
-    unsaid = parser.add_argument_group("what the files do not say")
+    unsaid = parser.add_argument_group("for settings that the files do not state")
     unsaid.add_argument("--path", choices=("socket", "node", "network"), help="default: network")
     unsaid.add_argument("--buffer", choices=("host", "gpu"), help="default: host")
     unsaid.add_argument("--op", dest="pattern", metavar="NAME", help="default: pingpong")
-    unsaid.add_argument("--ranks", type=options.count, metavar="N", help="of a collective")
+    unsaid.add_argument("--ranks", type=options.count, metavar="N", help="that ran a collective")
     unsaid.add_argument(
         "--ranks-per-node",
         type=options.count,

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ranks", type=options.count, metavar="N", help="the size of an app's job")
     parser.add_argument("--ranks-per-node", type=options.count, metavar="N", help="for an app")
     parser.add_argument(
-        "--machine", help="fix an app as it is built for this one; default: follow the replay's"
+        "--machine", help="build an app for this machine; by default it adapts to any machine"
     )
     parser.add_argument("--seed", type=int, metavar="N", help="for an app's random choices")
     options.add_parameter_option(parser)

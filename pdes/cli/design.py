@@ -28,12 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--workers", type=options.count, metavar="N", help="processes that simulate"
     )
     parser.add_argument("--json", action="store_true", help="print the answer and table as JSON")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=options.output_file,
-        metavar="FILE.csv",
-        help="write the table here, and beside it the runs and the front's machine files",
+    options.add_output_option(
+        parser,
+        "FILE.csv",
+        "write the table, the runs and machine files",
     )
 
 

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         choices=("weak", "strong"),
         required=True,
-        help="weak: the same work a rank. strong: the same problem, from two recordings or more",
+        help="weak: the same work per rank; strong: the same problem (needs two recordings)",
     )
     parser.add_argument(
         "--grid",

@@ -3,11 +3,14 @@
 import argparse
 import shlex
 from dataclasses import asdict
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from pdes.cli import options
 from pdes.cli.printing import print_json, table
 from pdes.errors import InputError
+
+if TYPE_CHECKING:
+    from pdes.study.neighbours import JobKeys
 
 
 class JobParser(argparse.ArgumentParser):
@@ -17,7 +20,7 @@ class JobParser(argparse.ArgumentParser):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Try: pdes jobs fat-tree 'halo --nodes 64' 'fft --nodes 64 --start 1ms'"
-    parser.add_argument("machine", metavar="MACHINE", help="a bundled name or a YAML file")
+    options.add_machine(parser)
     parser.add_argument(
         "jobs",
         nargs="+",
@@ -59,7 +62,7 @@ def main(arguments: argparse.Namespace) -> None:
     options.print_notices(outcome.together.notices)
 
 
-def _read_job(text: str) -> dict[str, Any]:
+def _read_job(text: str) -> "JobKeys":
     parser = JobParser(add_help=False, allow_abbrev=False)
     parser.add_argument("workload")
     for flag in ("--ranks", "--nodes"):
@@ -72,4 +75,4 @@ def _read_job(text: str) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"job {text!r}: {error}") from None
     job["params"] = options.assignments(job["params"], "-p")
-    return {key: value for key, value in job.items() if value}
+    return cast("JobKeys", {key: value for key, value in job.items() if value})

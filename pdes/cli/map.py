@@ -22,16 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_options(parser)
     options.add_engine_options(parser)
     parser.add_argument("--hosts", metavar="LIST|FILE", help="names for the job's nodes, in order")
-    parser.add_argument("--distances", metavar="FILE", help="measured between the nodes, for qtms")
+    parser.add_argument("--distances", metavar="FILE", help="a matrix of node distances, for qtms")
     parser.add_argument(
         "--format",
         type=str.lower,
         choices=("slurm", "openmpi", "mpich", "cray"),
         help="the launcher that will read the file (default slurm)",
     )
-    parser.add_argument(
-        "-o", "--output", type=options.output_file, metavar="FILE", help="the rank file to write"
-    )
+    options.add_output_option(parser, "FILE", "the rank file to write")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 
 
@@ -41,7 +39,7 @@ def main(arguments: argparse.Namespace) -> None:
     from pdes.study.advice import map_ranks
 
     if arguments.format and not arguments.output:
-        raise InputError("--format is that of the rank file, so it needs -o FILE")
+        raise InputError("--format would have no effect without -o FILE")
     launcher = arguments.format or "slurm"
     advice = map_ranks(
         arguments.machine,

@@ -46,8 +46,20 @@ def output_file(text: str) -> Path:
     return output_path(text)
 
 
-def add_machine_and_workload(parser: argparse.ArgumentParser) -> None:
+def add_output_option(
+    parser: argparse.ArgumentParser, metavar: str, purpose: str, required: bool = False
+) -> None:
+    parser.add_argument(
+        "-o", "--output", type=output_file, required=required, metavar=metavar, help=purpose
+    )
+
+
+def add_machine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("machine", metavar="MACHINE", help="a bundled name or a YAML file")
+
+
+def add_machine_and_workload(parser: argparse.ArgumentParser) -> None:
+    add_machine(parser)
     parser.add_argument("workload", metavar="WORKLOAD", help="a bundled name, an app or a trace")
 
 
@@ -123,7 +135,7 @@ def assignments(texts: Iterable[str], option: str) -> dict[str, str]:
 
 
 def scenario_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `pdes.api.prepare`, for those of its options that the command has."""
+    """The keywords of `pdes.api.prepare`, from the options that this command has."""
     given = vars(arguments)
     keywords = {name: given[name] for name in SCENARIO_OPTIONS if given.get(name) is not None}
     for name, option in (("params", "-p"), ("overrides", "--set")):
@@ -132,13 +144,6 @@ def scenario_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     if "plugins" in given:
         keywords["plugins"] = tuple(given["plugins"])
     return keywords
-
-
-def input_files(arguments: argparse.Namespace) -> list[str]:
-    """The files that a prediction's command line names."""
-    names = ("machine", "workload", "allocation", "mapping")
-    words = [*(getattr(arguments, name) for name in names), *arguments.plugins]
-    return [word for word in words if word and os.path.isfile(word)]
 
 
 def print_notices(notices: Iterable[str]) -> None:

@@ -18,17 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-x", "--x", metavar="COLUMN", help="for the horizontal axis")
     parser.add_argument("-y", "--y", metavar="COLUMN", help="for the vertical axis")
     parser.add_argument(
-        "--scaling", choices=("weak", "strong"), help="default: told from the compute per rank"
+        "--scaling", choices=("weak", "strong"), help="default: inferred from the compute per rank"
     )
     parser.add_argument("--title", metavar="TEXT", help="an empty one removes the title")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=options.output_file,
-        required=True,
-        metavar="FILE",
-        help="a .png, .svg or .pdf file",
-    )
+    options.add_output_option(parser, "FILE", "a .png, .svg or .pdf file", required=True)
 
 
 def main(arguments: argparse.Namespace) -> None:

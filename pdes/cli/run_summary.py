@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pdes.cli.printing import definitions, section, table
 from pdes.common.units import format_bytes, format_seconds
 from pdes.result import Result, is_saturated, machine_warning, savings_text
-from pdes.study.digits import rounded, supported_digits, time_and_range
+from pdes.study.digits import counted, supported, time_and_range
 from pdes.study.sensitivity import Change
 from pdes.study.style import longest_parts
 
@@ -17,16 +17,16 @@ MOST_SITES = 5
 
 
 def summary_lines(result: Result, changes: dict[str, Change]) -> list[str]:
-    merit, digits = result.merit, _digits(result)
-    figure = f" ({rounded(merit['value'], digits):,.4g} {merit['unit']})" if merit else ""
+    merit = result.merit
+    figure = f" ({supported(merit['value'], result):,.4g} {merit['unit']})" if merit else ""
     runtime, span = time_and_range(result.runtime_s, *result.range_s)
     state = "; the network is saturated" if is_saturated(result) else ""
     shares = (merit or {}).get("shares", {})
     return [
         f"Predicted runtime: {runtime}{figure}, likely {span}{state}",
         f"{result.workload} on {result.machine.get('name', 'the machine')}: "
-        f"{_count(result.ranks, 'rank')} on {_count(result.nodes, 'node')}, "
-        f"{_count(result.messages, 'message')}, {format_bytes(result.bytes)}",
+        f"{counted(result.ranks, 'rank')} on {counted(result.nodes, 'node')}, "
+        f"{counted(result.messages, 'message')}, {format_bytes(result.bytes)}",
         *(section("Traffic", _traffic(result.traffic)) if result.traffic else _time(result)),
         *_critical_path(result),
         *section("Shares", table([(name, f"{part:.1%}") for name, part in shares.items()], "<>")),
@@ -37,16 +37,8 @@ def summary_lines(result: Result, changes: dict[str, Change]) -> list[str]:
     ]
 
 
-def _digits(result: Result) -> int:
-    return supported_digits(result.runtime_s, *result.range_s)
-
-
 def _time_text(seconds: float, result: Result) -> str:
-    return format_seconds(rounded(seconds, _digits(result)))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return format_seconds(supported(seconds, result))
 
 
 def _label(cause: str) -> str:
@@ -81,7 +73,7 @@ def _critical_path(result: Result) -> list[str]:
     if not (path := result.critical_path):
         return []
     causes = {_label(cause): seconds for cause, seconds in path["by_cause"].items()}
-    title = f"Critical path (through {_count(path['ranks'], 'rank')}, to rank {path['last_rank']})"
+    title = f"Critical path (through {counted(path['ranks'], 'rank')}, to rank {path['last_rank']})"
     lines = section(title, _bars(causes, result))
     for noun, parts in (("phase", path["by_phase"]), ("call site", path["by_site"])):
         if len(parts) > 1:
@@ -142,12 +134,12 @@ def _changes(changes: dict[str, Change], result: Result) -> list[str]:
 
 def _assumed(result: Result) -> list[str]:
     chosen, engine = result.options, result.engine
-    parameters = [f"{name}={value}" for name, value in result.params.items() if value is not None]
+    parameters = [f"{name}={x}" for name, x in result.params.items() if x not in (None, "")]
     model = (
         f"{chosen['fidelity']} fidelity, {chosen['allocation']} allocation, "
         f"{chosen['mapping']} mapping, seed {result.seed}"
     )
-    effort = f"{_count(engine.events, 'event')} in {engine.wall_s:.2f} s"
+    effort = f"{counted(engine.events, 'event')} in {engine.wall_s:.2f} s"
     if engine.workers > 1:
         effort += f" on {engine.workers} {engine.sync} workers, {engine.rolled_back:,} rolled back"
     pairs = [

@@ -25,19 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_study_options(parser)
     parser.add_argument("--json", action="store_true", help="print the table as JSON")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=options.output_file,
-        metavar="FILE.csv",
-        help="write each curve of latency against load, for `pdes plot`",
-    )
+    options.add_output_option(parser, "FILE.csv", "write the latency curves, for `pdes plot`")
 
 
 def main(arguments: argparse.Namespace) -> None:
     from pdes.common.outputs import write_text
     from pdes.study.saturation import search_study
-    from pdes.study.table import csv_text, header
+    from pdes.study.table import csv_text, header, notices_of
 
     study = study_from(arguments)
     searches = search_study(study, arguments.workers, with_curves=bool(arguments.output))
@@ -52,8 +46,8 @@ def main(arguments: argparse.Namespace) -> None:
         print("\n".join(_summary(searches, study.axes or ["machine"])))
         if arguments.output:
             print(f"Wrote {arguments.output}")
-    notices = (note for search in searches for note in search.runs[0]["notices"].split(" | "))
-    options.print_notices(dict.fromkeys(filter(None, notices)))
+    notices = (notice for search in searches for notice in notices_of(search.runs[0]))
+    options.print_notices(dict.fromkeys(notices))
 
 
 def _summary(searches: list[Search], names: list[str]) -> list[str]:

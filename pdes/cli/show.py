@@ -1,4 +1,4 @@
-"""`pdes show`: a machine resolved, an app's parameters, or a trace's summary."""
+"""`pdes show`: a machine's keys and size, an app's parameters, or a trace's summary."""
 
 import argparse
 from pathlib import Path
@@ -21,7 +21,7 @@ def main(arguments: argparse.Namespace) -> None:
     if kind != "machines" and arguments.overrides:
         raise InputError(f"--set changes a machine, and {arguments.name} is not one")
     if kind != "machines" and arguments.plugins:
-        raise InputError(f"--plugin serves a machine, and {arguments.name} is not one")
+        raise InputError(f"--plugin is for a machine, and {arguments.name} is not one")
     describe = {"machines": _machine, "apps": _app, "traces": _trace}[kind]
     data, lines = describe(arguments)
     if arguments.json:
@@ -50,7 +50,8 @@ def _machine(arguments: argparse.Namespace) -> tuple[object, list[str]]:
 
     from pdes.cli.bills import bill_data, bill_facts, bill_lines
     from pdes.common.units import format_bandwidth
-    from pdes.machine.load import load_machine, locating_errors, machine_notices, machine_to_dict
+    from pdes.machine.load import load_machine, locating_errors, machine_to_dict
+    from pdes.machine.notices import machine_notices
     from pdes.network.building import build_topology
     from pdes.network.routing import find_routing
     from pdes.plugins import load_plugins

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "The parameters are those of the llm app, and any size that you give stays fixed. "
         "Try: pdes splits selene --ranks 64 -p model=gpt-22b -p global_batch=64"
     )
-    parser.add_argument("machine", metavar="MACHINE", help="a bundled name or a YAML file")
+    options.add_machine(parser)
     options.add_size_options(parser)
     options.add_model_options(parser)
     options.add_engine_options(parser)
@@ -64,7 +64,7 @@ def main(arguments: argparse.Namespace) -> None:
         print(
             f"\nOf {len(ranking.splits):,} valid splits, "
             f"{sum(split.fits for split in ranking.splits):,} fit in memory. "
-            f"The {len(simulated):,} with the best estimates were simulated.",
+            f"Simulated: the {len(simulated):,} with the best estimates.",
             flush=True,
         )
     options.print_notices(ranking.best.notices)

@@ -11,7 +11,7 @@ QUOTA_FILES = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
 
 
 def status_words(path: Path) -> list[str]:
-    """Of one of Linux's status files. Other systems have none."""
+    """The words of a file in /proc or /sys, or none if the system lacks it."""
     try:
         return path.read_text(errors="replace").split()
     except OSError:

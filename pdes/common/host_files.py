@@ -1,4 +1,4 @@
-"""What the host files and rank files of Slurm, Open MPI, MPICH, PBS and LSF say beside a name."""
+"""Reads the hosts, slots and ranks in the files of Slurm, Open MPI, MPICH, PBS and LSF."""
 
 import re
 from collections.abc import Iterator
@@ -28,22 +28,22 @@ CORES = re.compile(r"\d+(-\d+)?")
 
 @dataclass(frozen=True)
 class Mention:
-    """One host where a file names it."""
+    """One appearance of a host in a file."""
 
     where: str
     host: str
     slots: int = 1
     rank: int | None = None
-    # A bare number after the name. LSF means slots or a core by it, and a table of nodes a node.
+    # A bare number after the name. It is LSF's slots or core, or the node in a table of nodes.
     after: int | None = None
-    # A bare number before the name. `uniq -c` means slots by it, and a table of ranks a rank.
+    # A bare number before the name. It is the count of `uniq -c`, or the rank in a table of ranks.
     before: int | None = None
     # Its place in a run such as cn[1-4], or None if it stands alone.
     in_run: int | None = None
 
 
 def mentions(lines: list[Line]) -> list[Mention]:
-    """The hosts in the order written, but for those that Open MPI's `^` excludes."""
+    """The hosts in the order written, except those that Open MPI's `^` excludes."""
     lines = list(_without_c_comments(lines))
     excluded = {
         mention.host.lower()
@@ -66,12 +66,10 @@ def _without_c_comments(lines: list[Line]) -> Iterator[Line]:
 
 
 def _with_leading_numbers(found: list[Mention]) -> list[Mention]:
-    """Ranks start at 0, and no count is 0."""
-    field = "rank" if any(one.before == 0 for one in found) else "slots"
-    return [
-        one if one.before is None else replace(one, **{field: one.before})  # type: ignore[arg-type]
-        for one in found
-    ]
+    """They are ranks if one of them is 0, and otherwise counts of slots."""
+    if any(one.before == 0 for one in found):
+        return [one if one.before is None else replace(one, rank=one.before) for one in found]
+    return [one if one.before is None else replace(one, slots=one.before) for one in found]
 
 
 def _line(where: str, line: str) -> list[Mention]:

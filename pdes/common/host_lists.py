@@ -21,7 +21,7 @@ HOST_TITLES = {"host", "hosts", "hostname", "name", "nodelist", "host_name", "no
 NODE_TITLES = {"node", "nodes"}
 SLOT_TITLES = {"slots", "count", "cpus", "cores", "ranks", "tasks"}
 
-# Its place, for messages, and its text.
+# A line's place, for messages, and its text.
 Line = tuple[str, str]
 
 

@@ -13,7 +13,6 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.util import source_from_cache
 from pathlib import Path
-from typing import Any
 
 Listener = Callable[[Path], None]
 
@@ -38,7 +37,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def unrecorded() -> Iterator[None]:
-    """For reading what is not an input, such as the output that a sweep resumes."""
+    """For reading what is not an input, such as the table that a sweep resumes."""
     with _heard_by(()):
         yield
 
@@ -73,7 +72,8 @@ def _install_hook() -> None:
     sys.addaudithook(_on_event)
 
 
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+def _on_event(event: str, arguments: tuple[str | bytes | int, str | None, int]) -> None:
+    """The types of `arguments` are those of the `open` event."""
     if event != "open" or not _listeners.get():
         return
     name, _, flags = arguments

@@ -1,7 +1,7 @@
 """Locks between processes, which may be on different hosts.
 
 A lock is a file that its holder keeps touching. Unlike `flock`, this works on every file system
-that clusters use. A dead holder loses it at once on the same host, and otherwise after `LEASE_S`.
+that clusters use. If the holder dies, its own host sees that at once, and others after `LEASE_S`.
 """
 
 from collections.abc import Iterator

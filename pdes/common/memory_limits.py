@@ -11,7 +11,7 @@ from pdes.common.units import format_bytes
 from pdes.errors import PdesError
 
 KIB, MIB = 1 << 10, 1 << 20
-# For each version of control groups, the file of its limit and the counts of what cannot be freed.
+# For each version of control groups: its limit's file, and its counters of unreclaimable memory.
 GROUP_FILES = {
     "memory.max": ("anon", "shmem"),
     "memory.limit_in_bytes": ("total_rss", "total_shmem"),

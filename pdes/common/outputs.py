@@ -21,7 +21,7 @@ _read_so_far: ContextVar[Iterable[Path]] = ContextVar("read_so_far", default=())
 
 @contextmanager
 def guarding(*outputs: PathName | None) -> Iterator[None]:
-    """Wrap a command that will write these files. It is refused as soon as it reads one."""
+    """Wrap a command that will write these files, and stop it if it reads one of them."""
     paths = [Path(output).expanduser() for output in outputs if output]
     _refuse_twins([path for path in paths if not _is_stream(path)])
     existing = [path for path in paths if path.exists()]
@@ -55,7 +55,7 @@ def protect(inputs: Iterable[PathName | None], output: Path | None) -> None:
 def writing(output: PathName, inputs: Iterable[PathName] = ()) -> Iterator[Path]:
     """Gives a draft to write, which takes the output's place if the block ends well.
 
-    The output may be none of `inputs`, and nothing that the command around this has read.
+    It refuses to replace one of `inputs`, or any file that the enclosing command has read.
     """
     path = Path(output).expanduser()
     protect([*inputs, *_read_so_far.get()], path)

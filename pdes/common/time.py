@@ -13,7 +13,7 @@ def picoseconds(seconds: float) -> int:
 
 
 def ps_per_byte(rate: float | None) -> float:
-    """Also serves for flops. No limit costs nothing."""
+    """Zero if the rate is unlimited. A flop rate gives picoseconds per flop."""
     return PS_PER_SECOND / rate if rate else 0.0
 
 

@@ -1,9 +1,10 @@
 """Turns the schema's complaints into messages that name the file, the line and the likely fix."""
 
 from collections.abc import Iterator
-from typing import Any, get_args, get_origin
+from typing import get_args, get_origin
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from pdes.common.names import nearest
 from pdes.common.sections import Section
@@ -24,7 +25,7 @@ WORDING = {
 }
 
 
-def sections(annotation: Any) -> list[type[Section]]:
+def sections(annotation: object) -> list[type[Section]]:
     """The sections that a key of this type can hold."""
     if get_origin(annotation) is None and isinstance(annotation, type):
         return [annotation] if issubclass(annotation, Section) else []
@@ -53,18 +54,18 @@ def explain(error: ValidationError, document: Document, root: type[Section] = Ma
     return "\n".join(lines.values())
 
 
-def _path_in(data: Any, location: tuple[int | str, ...], is_missing: bool) -> KeyPath:
+def _path_in(data: object, location: tuple[int | str, ...], is_missing: bool) -> KeyPath:
     """Pydantic's location, less the labels that it adds for the branches of a union."""
     path = []
     for step in location:
-        in_list = isinstance(data, list) and isinstance(step, int) and step < len(data)
-        if in_list or (isinstance(data, dict) and step in data):
-            data = data[step]
+        inside = dict(enumerate(data)) if isinstance(data, list) else data
+        if isinstance(inside, dict) and step in inside:
+            data = inside[step]
             path.append(str(step))
     return (*path, str(location[-1])) if is_missing else tuple(path)
 
 
-def _describe(problem: Any, path: KeyPath, root: type[Section]) -> str:
+def _describe(problem: ErrorDetails, path: KeyPath, root: type[Section]) -> str:
     key, kind = ".".join(path), problem["type"]
     if kind == "extra_forbidden":
         return f"unknown key {key}.{_suggest_key(path, root)}"

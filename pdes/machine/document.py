@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import yaml
 
@@ -21,6 +21,10 @@ MERGE_TAG = "tag:yaml.org,2002:merge"
 PLAIN_INTEGER = re.compile(r"[-+]?(0|[1-9][\d_]{0,30})")
 
 
+class Mark(Protocol):
+    line: int  # PyYAML's two parsers each have a class for this
+
+
 @dataclass
 class Places:
     """The place in the user's input of each key and list item."""
@@ -29,7 +33,7 @@ class Places:
     places: dict[KeyPath, str] = field(default_factory=dict, compare=False)
 
     def place(self, path: KeyPath) -> str:
-        """Where a key was given, or else the nearest section round it."""
+        """Where a key was given, or else the nearest section that contains it."""
         while path and path not in self.places:
             path = path[:-1]
         return self.places.get(path, "the machine")
@@ -64,7 +68,7 @@ class _Reader:
         self.places: dict[KeyPath, str] = {(): origin}
         self.values = 0
 
-    def at(self, mark: Any) -> str:
+    def at(self, mark: Mark | None) -> str:
         return f"{self.origin}, line {mark.line + 1}" if self.numbered and mark else self.origin
 
     def explain(self, error: yaml.MarkedYAMLError, text: str) -> str:
@@ -85,7 +89,7 @@ class _Reader:
             if depth > MAX_DEPTH:
                 raise InputError(f"{self.at(event.start_mark)}: nested over {MAX_DEPTH} deep")
 
-    def convert(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
+    def convert(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> object:
         self.values += 1
         if self.values > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(
@@ -104,9 +108,9 @@ class _Reader:
             items.append(self.convert(item, (*path, str(index)), depth + 1))
         return items
 
-    def mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
+    def mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, object]:
+        own: dict[str, object] = {}
+        merged: dict[str, object] = {}
         for key, value in node.value:
             place = self.at(key.start_mark)
             if not isinstance(key, yaml.ScalarNode):
@@ -126,7 +130,7 @@ class _Reader:
         return merged | own
 
 
-def _scalar(node: yaml.ScalarNode) -> Any:
+def _scalar(node: yaml.ScalarNode) -> object:
     kind, text = node.tag.rpartition(":")[2], node.value
     if kind == "null":
         return None

@@ -1,7 +1,6 @@
 """How a file, or a set of overrides, changes the machine beneath it."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from pdes.errors import InputError
 from pdes.machine.document import Document, KeyPath, parse_yaml
@@ -9,7 +8,7 @@ from pdes.network.building import keys_of
 from pdes.network.keys import NetworkKeys, topology_named
 
 
-def overrides_layer(overrides: Mapping[str, Any]) -> Document:
+def overrides_layer(overrides: Mapping[str, object]) -> Document:
     """Nest dotted keys. Text is read as YAML, as it would be in a file."""
     layer = Document(data={})
     for key, value in overrides.items():
@@ -30,7 +29,7 @@ def overrides_layer(overrides: Mapping[str, Any]) -> Document:
     return layer
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -50,7 +49,20 @@ def apply(base: Document, layer: Document) -> Document:
     return Document(layer.places | places, data=merged)
 
 
-def _merge(old: Any, new: Any, path: KeyPath, layer: Document, places: dict[KeyPath, str]) -> Any:
+def _merge(
+    old: object, new: object, path: KeyPath, layer: Document, places: dict[KeyPath, str]
+) -> object:
+    """`places` is updated with the layer's place for each value that it replaces."""
+
+    def merge_keys(section: dict[str, object], changes: dict[str, object]) -> dict[str, object]:
+        # A null is kept, so that a misspelt key is still noticed; the schema reads it as left out.
+        return section | {
+            key: _merge(section.get(key), value, (*path, key), layer, places)
+            for key, value in changes.items()
+        }
+
+    if isinstance(old, dict) and isinstance(new, dict):
+        return merge_keys(old, new)
     if isinstance(old, list) and isinstance(new, dict) and new and all(map(str.isdecimal, new)):
         for index in new:
             if int(index) >= len(old):
@@ -58,17 +70,10 @@ def _merge(old: Any, new: Any, path: KeyPath, layer: Document, places: dict[KeyP
                     f"{layer.place((*path, index))}: {'.'.join(path)} has {len(old)} items, "
                     "numbered from 0"
                 )
-        numbered = {str(index): item for index, item in enumerate(old)}
-        return list(_merge(numbered, new, path, layer, places).values())
-    if not isinstance(old, dict) or not isinstance(new, dict):
-        if old is not None:
-            for stale in [key for key in places if key[: len(path)] == path]:
-                del places[stale]
-        if path in layer.places:
-            places[path] = layer.places[path]
-        if not isinstance(new, dict):
-            return new
-        old = {}
-    changed = {k: _merge(old.get(k), v, (*path, k), layer, places) for k, v in new.items()}
-    # A null is kept, so that a misspelt key is still noticed; the schema reads it as left out.
-    return old | changed
+        return list(merge_keys({str(index): item for index, item in enumerate(old)}, new).values())
+    if old is not None:
+        for stale in [key for key in places if key[: len(path)] == path]:
+            del places[stale]
+    if path in layer.places:
+        places[path] = layer.places[path]
+    return merge_keys({}, new) if isinstance(new, dict) else new

@@ -17,15 +17,14 @@ from pdes.machine.checks import check_machine
 from pdes.machine.complaints import explain
 from pdes.machine.document import Document, Places, read_yaml
 from pdes.machine.layers import apply, overrides_layer
-from pdes.machine.limits import binding_limits
 from pdes.machine.schema import FORMAT_VERSION, Machine
 
-MachineSource = str | os.PathLike[str] | Machine | Mapping[str, Any] | Document
+MachineSource = str | os.PathLike[str] | Machine | Mapping[str, object] | Document
 MAX_EXTENDS = 32
 DOTTED_KEY = re.compile(r"\b(?:node|network|mpi|apps|fits|prices)(?:\.[\w-]+)+")
 
 
-def load_machine(source: MachineSource, overrides: Mapping[str, Any] | None = None) -> Machine:
+def load_machine(source: MachineSource, overrides: Mapping[str, object] | None = None) -> Machine:
     """Load a machine, and change the dotted keys in `overrides`.
 
     A time or a rate needs its unit here too: `{"network.link.latency": "100 ns"}`.
@@ -123,32 +122,3 @@ def _derive(base: Document, layer: Document) -> Document:
         # What was measured on one machine is no evidence for another.
         derived.data["validation"] = f"Not validated: changed from {base.data.get('name')}."
     return derived
-
-
-def machine_notices(machine: Machine) -> list[str]:
-    """What the machine leaves out, what is assumed instead, and which limits bind."""
-    network, mpi = machine.network, machine.mpi
-
-    def is_left_out(cost: str) -> bool:
-        return not any(getattr(part, cost, None) for part in (mpi, *mpi.protocols))
-
-    costs = {
-        "network.link.latency": not network.link.latency,
-        "mpi.send_overhead": is_left_out("send_overhead"),
-        "mpi.receive_overhead": is_left_out("receive_overhead"),
-    }
-    limits = {
-        "network.link.bandwidth": network.link.bandwidth is None,
-        "node.flops": machine.node.flops is None,
-        "node.memory_bandwidth": machine.node.memory_bandwidth is None,
-        "mpi.reduce_bandwidth": mpi.reduce_bandwidth is None,
-    }
-    notices = []
-    for keys, assumption in ((costs, "zero"), (limits, "unlimited")):
-        if missing := [key for key, is_missing in keys.items() if is_missing]:
-            notices.append(
-                f"Left out of the machine, so taken as {assumption}: {', '.join(missing)}."
-            )
-    if mpi.eager_limit is None and is_left_out("rendezvous"):
-        notices.append("Every send is eager, because the machine sets no mpi.eager_limit.")
-    return notices + binding_limits(machine)

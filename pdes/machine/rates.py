@@ -1,4 +1,4 @@
-"""A rank's share of its processor, and what caches and a half-empty GPU make of a kernel's work."""
+"""A rank's share of its processor, and how caches and a GPU's occupancy change a kernel's time."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class Processor:
         return np.minimum(size_bytes / self.sharing / np.maximum(working_set, 1), 1)
 
     def memory_equivalent(self, size_bytes: Floats, working_set: Floats) -> Floats:
-        """The traffic to memory that takes as long as this does, with the caches' help."""
+        """The bytes of main-memory traffic that take as long as these bytes do with the caches."""
         held, cost = np.zeros(()), np.zeros(())
         for cache in sorted(self.keys.caches, key=lambda cache: cache.size):
             within = self.held_share(cache.size, working_set)
@@ -42,7 +42,7 @@ class Processor:
         return missed * (flops or 0) / bandwidth, missed
 
     def slowdown(self, threads: Floats) -> Floats:
-        """Of a kernel that has too few threads to fill the rank's part of a GPU."""
+        """The factor by which a kernel slows if its threads cannot fill the rank's GPU share."""
         needed = self.keys.threads if isinstance(self.keys, Gpus) else None
         return np.maximum((needed or 0) / self.sharing / np.maximum(threads, 1), 1)
 

@@ -10,7 +10,8 @@ import sys
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+
+from pydantic.json_schema import JsonSchemaValue
 
 from pdes.common.sections import Section
 from pdes.machine import schema
@@ -26,7 +27,7 @@ left out is absent. `python -m pdes.machine.reference docs` writes this page, an
 """
 
 
-def json_schema() -> dict[str, Any]:
+def json_schema() -> JsonSchemaValue:
     whole = schema.Machine.model_json_schema()
     named = {**whole["$defs"], "Machine": whole}
     for kind in _all_sections(schema.Machine):
@@ -53,7 +54,7 @@ def _descriptions(section: type[Section]) -> dict[str, str]:
 
 
 def _docstrings(section: type) -> Iterator[tuple[str, str]]:
-    """Pydantic can read them too, but would at every start."""
+    """Pydantic could read them itself, but that would slow every start."""
     (definition,) = ast.parse(inspect.getsource(section)).body
     assert isinstance(definition, ast.ClassDef)
     for statement, following in pairwise(definition.body):
@@ -87,7 +88,7 @@ def key_reference() -> str:
     return "\n".join(lines)
 
 
-def _meaning(name: str, key: dict[str, Any], path: str) -> str:
+def _meaning(name: str, key: JsonSchemaValue, path: str) -> str:
     fallback = f"As `mpi.{name}`." if path == "mpi.protocols" else ""
     default = key.get("default")
     return key.get("description", fallback) + (
@@ -95,7 +96,7 @@ def _meaning(name: str, key: dict[str, Any], path: str) -> str:
     )
 
 
-def _references(key: Any) -> Iterator[str]:
+def _references(key: object) -> Iterator[str]:
     if isinstance(key, dict) and "$ref" in key:
         yield key["$ref"]
     elif isinstance(key, dict | list):
@@ -103,7 +104,7 @@ def _references(key: Any) -> Iterator[str]:
             yield from _references(part)
 
 
-def _value(key: Any) -> str:
+def _value(key: JsonSchemaValue) -> str:
     match key:
         case {"anyOf": choices}:
             return ", or ".join(_value(one) for one in choices if one != {"type": "null"})
@@ -117,7 +118,7 @@ def _value(key: Any) -> str:
             return f"list ({_value(item)})"
         case {"additionalProperties": dict(item)}:
             return f"by name: {_value(item)}"
-    return TYPE_WORDS.get(key["type"], key["type"])
+    return TYPE_WORDS.get(key["type"]) or key["type"]
 
 
 def pages() -> dict[str, str]:

@@ -5,21 +5,9 @@ A cost that is left out is zero, and a limit that is left out is None.
 
 from typing import Annotated, Final, Literal
 
-from pydantic import (
-    Field,
-    PrivateAttr,
-)
+from pydantic import Field, PrivateAttr
 
-from pdes.common.sections import (
-    AnyCase,
-    Count,
-    Name,
-    Ordinal,
-    Parts,
-    Ratio,
-    Section,
-    SomeBytes,
-)
+from pdes.common.sections import AnyCase, Count, Name, Ordinal, Parts, Ratio, Section, SomeBytes
 from pdes.common.units import Bandwidth, Bytes, Flops, Seconds
 from pdes.machine.document import Places
 from pdes.machine.matrix import Matrix

@@ -1,14 +1,8 @@
 """Which nodes a job gets (its allocation), and which of them each rank gets (its mapping)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from pdes.model.scenario import Scenario
 from pdes.placement.allocation import Source, allocate
 from pdes.placement.mapping import Judge, map_onto
-
-if TYPE_CHECKING:
-    from pdes.model.scenario import Scenario
 
 
 def place(scenario: Scenario, allocation: Source, mapping: Source, judge: Judge) -> Scenario:

@@ -1,7 +1,5 @@
 """Which nodes a job gets: by rule, from a Slurm host list, or from a file."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import platform
@@ -9,7 +7,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +22,10 @@ from pdes.common.host_lists import (
 )
 from pdes.common.names import nearest, plain_name
 from pdes.errors import InputError
+from pdes.model.scenario import Scenario
 from pdes.network.topologies.graph import Graph
+from pdes.network.topology import Topology
 from pdes.placement.host_names import ADVICE, Directory, Namer, check_node, has_number
-
-if TYPE_CHECKING:
-    from pdes.model.scenario import Scenario
-    from pdes.network.topology import Topology
 
 # The name of a rule, a host list, a file, or node numbers.
 Source = str | os.PathLike[str] | Sequence[int] | NDArray[np.integer]
@@ -47,10 +42,15 @@ class Allocation:
     # Each node's name on the real machine, if the user gave them.
     hosts: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    # False for the default allocation, which gives way to the nodes that a mapping's file names.
+    # False for the default allocation: a mapping's file may then name any of the machine's nodes.
     binding: bool = True
     # Measured between each pair of nodes, for `qtms`.
     distances: NDArray[np.float64] | None = None
+
+    @property
+    def known_hosts(self) -> list[str]:
+        """A job on one node needs no name from the user."""
+        return self.hosts or ["localhost"] * (len(self.nodes) == 1)
 
 
 def random_stream(seed: int, purpose: str) -> np.random.Generator:
@@ -172,7 +172,7 @@ def _nodes_of(
 
 
 def _stated_nodes(listed: list[Mention], is_table: bool) -> list[int]:
-    """The numbers after the hosts, if they can be nodes: each host has one, and one of its own."""
+    """The numbers after the hosts, if they can be node numbers: a different one for each host."""
     nodes = [one.after + (one.in_run or 0) for one in listed if one.after is not None]
     lacking = next((one for one in listed if one.after is None), None)
     is_meant = is_table or any(None not in (one.after, one.in_run) for one in listed)

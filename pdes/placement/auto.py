@@ -51,7 +51,7 @@ def choose_mapping(
     rivals = _shortlist(_by_hops(scenario, graph, target, position), (trials + 1) // 2)
     for rival in rivals:
         best = better(rival.method, rival.position)
-    # Hops do not tell which routes collide, nor that a dragonfly may like its traffic spread out.
+    # Hops do not tell which routes collide, nor that a dragonfly may gain from spread traffic.
     leader = best
     for shuffle in islice(_shuffles(target, scenario.seed), trials - len(rivals)):
         best = better(f"{leader.method} with its nodes shuffled", shuffle[leader.position])
@@ -80,7 +80,7 @@ def shortened(scenario: Scenario) -> Scenario:
 
 
 def _by_hops(scenario: Scenario, graph: Graph, target: Target, block: Integers) -> Iterator[Scored]:
-    """Each distinct candidate other than `block`, at the cost of its traffic times hops."""
+    """Each distinct candidate other than `block`, scored by its hop-bytes."""
     pairs = graph.matrix().tocoo()
     one_way = pairs.row < pairs.col
     one, other, weight = pairs.row[one_way], pairs.col[one_way], pairs.data[one_way]

@@ -18,7 +18,7 @@ Integers = NDArray[np.int64]
 Reals = NDArray[np.float64]
 Sides = NDArray[np.bool_]  # True on the left
 
-# It has no wheels for some systems, where it is not installed with pdes.
+# METIS is not installed with pdes on systems for which it has no wheels.
 HAS_METIS = find_spec("pymetis") is not None
 METIS_FROM_VERTICES = 24
 METIS_WEIGHT_SUM = 1 << 29  # within the range of a 32-bit build

@@ -1,19 +1,14 @@
 """Which node a host's name means."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from pdes.common.host_lists import is_number, split_domain
 from pdes.common.names import nearest
 from pdes.errors import InputError
 from pdes.network.topologies.graph import Graph
-
-if TYPE_CHECKING:
-    from pdes.network.topology import Topology
+from pdes.network.topology import Topology
 
 ADVICE = "list the hosts in a file with the title 'host node' and lines such as 'a01n01 0'"
 LAST_NUMBER = re.compile(r"(.*\D|)(\d{1,18})(\D*)")

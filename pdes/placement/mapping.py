@@ -1,26 +1,21 @@
 """Which node of its allocation each rank gets."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pdes.common.names import nearest, plain_name
 from pdes.errors import InputError
+from pdes.model.scenario import Scenario
 from pdes.network.topologies.graph import Graph
 from pdes.placement.allocation import Allocation, Nodes, Source, node_numbers, random_stream
 from pdes.placement.rank_file import checked_mapping, read_rank_file
 
-if TYPE_CHECKING:
-    from pdes.model.scenario import Scenario
-
 # Simulates a scenario, and gives its runtime in seconds.
-Judge = Callable[["Scenario"], float]
+Judge = Callable[[Scenario], float]
 
 MAPPING_RULES = ("block", "cyclic", "random", "qtms", "auto")
 DIMENSION_LETTERS = "xyzabcde"

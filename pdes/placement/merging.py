@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,24 +41,23 @@ def merge(programs: Sequence[Program], names: Sequence[str], starts_ps: Sequence
     job_start = np.cumsum([0, *(part.ranks for part in parts)])
     row_start = np.cumsum([0, *(len(part.rows) for part in parts)])
 
-    def joined(table: str) -> NDArray[Any]:
-        return np.concatenate([getattr(part, table) for part in parts])
-
     def starts(table: str, *first_sizes: int) -> NDArray[np.int64]:
         sizes = [np.diff(getattr(part, table)) for part in parts]
         return np.cumsum(np.concatenate([[0, *first_sizes], *sizes]))
 
+    first_rows = np.concatenate([part.first_row for part in parts])
+    members = [np.arange(at.rank, dtype=np.int32), *(part.comm_members for part in parts)]
     finders = [part.locate for part in parts]
     phases = [f"{names[job]}: {phase}" for job, part in enumerate(parts) for phase in part.phases]
     return Program(
-        rows=np.concatenate([joined("rows"), np.zeros(1, ops.ROW)]).astype(ops.ROW),
-        first_row=joined("first_row") + np.repeat(row_start[:-1], np.diff(job_start)),
+        rows=np.concatenate([*(part.rows for part in parts), np.zeros(1, ops.ROW)]).astype(ops.ROW),
+        first_row=first_rows + np.repeat(row_start[:-1], np.diff(job_start)),
         comm_start=starts("comm_start", at.rank),
-        comm_members=np.append(np.arange(at.rank, dtype=np.int32), joined("comm_members")),
-        values=joined("values"),
+        comm_members=np.concatenate(members),
+        values=np.concatenate([part.values for part in parts]),
         list_start=starts("list_start"),
-        list_peers=joined("list_peers"),
-        list_sizes=joined("list_sizes"),
+        list_peers=np.concatenate([part.list_peers for part in parts]),
+        list_sizes=np.concatenate([part.list_sizes for part in parts]),
         phases=[WAITING_PHASE, *phases],
         locate=partial(_locate_in_job, finders, list(names), job_start, row_start),
         job_start=job_start,
@@ -84,7 +83,7 @@ def _locate_source(find: Locate, source: NDArray[np.int64], rank: int, row: int)
 
 
 def only(merged: Program, ranks: slice) -> Program:
-    """A merged program of one phase, in which the other ranks do nothing. Random draws stay."""
+    """The merged program with the other jobs idle. Ranks keep their numbers and random draws."""
     first_row = np.full(merged.ranks, len(merged.rows) - 1)
     first_row[ranks] = merged.first_row[ranks]
     start = first_row.min()

@@ -1,7 +1,8 @@
 """Orders of nodes in which each single-linkage cluster is a run.
 
-All follow Prim's algorithm: take the node nearest to those taken, and of equals the one nearest to
-the last, and then the first. Nodes are given as positions in the allocation.
+All follow Prim's algorithm: the next node is the one nearest to any already taken. Ties go to the
+node nearest to the last one taken, then to the lowest position. Nodes are given as positions in
+the allocation.
 """
 
 from collections.abc import Callable
@@ -60,7 +61,7 @@ def order_on_rings(coordinates: Integers, rings: Integers) -> Integers:
 
 @routine
 def _walk_rings(lines: Narrow, rings: Integers) -> Integers:
-    """The first `left` of each array are the nodes that wait."""
+    """The first `left` entries of each array are the nodes not yet taken."""
     nodes = lines.shape[1]
     order, waiting = np.empty(nodes, np.int64), np.arange(nodes).astype(np.int32)
     nearest, from_last = np.full(nodes, FAR, np.int32), np.empty(nodes, np.int32)

@@ -23,7 +23,7 @@ WITHOUT_METIS = (
 
 
 def traffic_graph(scenario: Scenario) -> Graph:
-    """Bytes between ranks, with each message counted as what a link carries in its latency."""
+    """Bytes between ranks, plus a link's bandwidth-delay product for each message."""
     link = scenario.machine.network.link
     # Two-level collectives follow the mapping, so count them as if no ranks shared a node.
     apart = np.arange(scenario.program.ranks)

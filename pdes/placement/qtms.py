@@ -98,7 +98,8 @@ def _order_leaves(
 ) -> Integers:
     """Each rank's place in a list where every cluster is a run.
 
-    From the top down, the smaller child goes to the end that it has more traffic beyond.
+    From the top down, the smaller child goes first if more of its traffic goes to ranks before
+    the run than after it.
     """
     ranks = len(start) - 1
     size = np.ones(2 * ranks - 1, np.int64)

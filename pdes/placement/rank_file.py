@@ -1,13 +1,11 @@
 """Mappings as the files that job launchers read."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +24,10 @@ from pdes.common.host_lists import (
 )
 from pdes.common.text_files import read_text
 from pdes.errors import InputError
+from pdes.model.scenario import Scenario
+from pdes.network.topology import Topology
 from pdes.placement.allocation import Allocation, Nodes
 from pdes.placement.host_names import Directory, Namer
-
-if TYPE_CHECKING:
-    from pdes.model.scenario import Scenario
-    from pdes.network.topology import Topology
 
 MODEL_NAME = re.compile(r"(node[_-]?)?\d+", re.IGNORECASE)
 CRAY_FILE = "MPICH_RANK_ORDER"
@@ -105,9 +101,8 @@ FORMATS = {
 
 
 def host_names(allocation: Allocation, topology: Topology, nodes: list[int]) -> list[str]:
-    """What a rank file calls each of the nodes. A lone node needs no name from the user."""
-    hosts = allocation.hosts or ["localhost"] * (len(allocation.nodes) == 1)
-    named = dict(zip(allocation.nodes.tolist(), hosts, strict=False))
+    """What a rank file calls each of the nodes."""
+    named = dict(zip(allocation.nodes.tolist(), allocation.known_hosts, strict=False))
     return [named.get(node) or topology.vertex_name(node).replace(" ", "") for node in nodes]
 
 
@@ -190,8 +185,7 @@ def _launcher_assignments(listed: list[Mention]) -> Iterator[Assignment]:
 
 
 def _node_finder(allocation: Allocation, topology: Topology) -> Callable[[str, str], int]:
-    nodes = allocation.nodes.tolist()
-    hosts = allocation.hosts or ["localhost"] * (len(nodes) == 1)
+    nodes, hosts = allocation.nodes.tolist(), allocation.known_hosts
     named, namer = Directory(zip(hosts, nodes, strict=False)), Namer(topology)
     for index, node in enumerate(nodes):
         named.add(f"+n{index}", node)  # Open MPI's relative names

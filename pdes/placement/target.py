@@ -64,7 +64,7 @@ def _on_torus(torus: Torus, nodes: Integers) -> Target:
         used = np.unique(line)
         first = used[np.diff(used, prepend=used[-1] - side).argmax()] if wraps else used[0]
         line[:] = (line - first) % side
-    # A line is a ring too long to be worth going round.
+    # A dimension that does not wrap counts as a ring too long to be worth going round.
     return Target(nodes, coordinates, np.where(torus.wrap, shape, 2 * shape), np.zeros(len(nodes)))
 
 

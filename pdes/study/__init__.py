@@ -1,1 +1,1 @@
-"""Sweeps, plots, reports and calibration."""
+"""What takes many runs, or presents them: sweeps, searches, calibration, plots and reports."""

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,7 @@ from pdes.placement.host_names import Namer
 from pdes.placement.mapping import map_onto
 from pdes.placement.rank_file import FORMATS, Layout, host_names
 from pdes.result import Result
+from pdes.study.choices import JobChoices
 from pdes.workload.sources import Source as Workload
 
 
@@ -64,12 +65,12 @@ def map_ranks(
     workers: int | None = None,
     sync: str = "optimistic",
     progress: bool = False,
-    **choices: Any,
+    **choices: Unpack[JobChoices],
 ) -> Advice:
     """Map a job's ranks, and simulate it before and after. Other keywords are `simulate`'s.
 
     `hosts`, a host list or file, names the allocation's nodes in order. `distances`, a file or an
-    array, is measured between them, for `qtms`.
+    array, holds the measured distances between them, which `qtms` uses instead of hops.
     """
     if distances is not None and plain_name(str(mapping)) != "qtms":
         raise InputError("only the qtms mapping uses measured distances")
@@ -79,9 +80,7 @@ def map_ranks(
         nodes = _named(replace(allocate(blocked, allocation), notices=[]), blocked, hosts)
         in_order = host_names(nodes, blocked.topology, nodes.nodes.tolist())
         if distances is not None:
-            notice = (
-                "The mapping follows the measured distances, and the figures the machine model."
-            )
+            notice = "The mapping uses the measured distances. The predictions do not."
             nodes = replace(
                 nodes, distances=distances_between(in_order, distances), notices=[notice]
             )

@@ -7,7 +7,6 @@ busiest link between two places, and a dot the busiest link within one.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,18 +14,18 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.ticker import FuncFormatter
-from numpy.typing import NDArray
 
 from pdes.network.topology import Topology
 from pdes.result import Result
 from pdes.study.canvas import Canvas, panels
+from pdes.study.digits import counted
 from pdes.study.style import FAINT, SHADES
 
 MAX_ACROSS = 48
 MAX_ROUND = 96
 MAX_NAMES = 18
 MAX_BOLD = 300
-Numbers = NDArray[Any]
+Numbers = np.ndarray  # of whole, real or complex numbers
 Path = Callable[[Numbers, Numbers], Numbers]
 
 
@@ -93,9 +92,8 @@ def _draw(axes: Axes, loads: Loads, places: Numbers, path: Path, dot: float) -> 
     # Thin enough to leave gaps between them, and thicker for the busiest.
     ink = np.abs(np.diff(lines)).sum() / (np.ptp(spots.real) + np.ptp(spots.imag) or 1)
     widths = np.full(len(lines), np.clip(30 / (ink or 1), 0.15, 2))
-    widths += (np.arange(len(lines))[::-1] < MAX_BOLD) * (
-        busiest[~is_dot] / loads.key.get_clim()[1]
-    ) ** 3
+    is_bold = np.arange(len(lines))[::-1] < MAX_BOLD
+    widths += is_bold * (busiest[~is_dot] / loads.key.get_clim()[1]) ** 3
     points = list(np.stack([lines.real, lines.imag], axis=-1))
     colours = loads.key.to_rgba(busiest)
     axes.add_collection(LineCollection(points, colors=colours[~is_dot], linewidths=widths))
@@ -145,7 +143,7 @@ def _tree(topology: Topology, loads: Loads) -> tuple[Canvas, str]:
     for level in range(levels.max() + 1):
         row = used[levels == level]
         places[row] = _spread(len(row), MAX_ACROSS) + 1j * level
-        labels.append(f"level {level - 1}: {len(row):,}" if level else f"nodes: {len(row):,}")
+        labels.append(f"{len(row):,} at level {level - 1}" if level else counted(len(row), "node"))
     figure, (axes,) = panels(1, 9, 1.2 + 1.0 * len(labels))
     _draw(axes, loads, places, _straight, dot=30)
     axes.set_xticks([])

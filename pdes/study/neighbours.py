@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Required, TypedDict, Unpack
 
 import numpy as np
 
@@ -17,17 +17,28 @@ from pdes.errors import InputError
 from pdes.machine.load import load_machine
 from pdes.machine.schema import Machine
 from pdes.model.scenario import FIDELITIES, Scenario
-from pdes.placement.allocation import RULES, Nodes, allocate
+from pdes.placement.allocation import RULES, Nodes, Source, allocate
 from pdes.placement.mapping import map_onto
 from pdes.placement.merging import merge, only
 from pdes.result import Result
 from pdes.run.workers import head_start
+from pdes.study.choices import JobChoices
 from pdes.workload.check import check_program
+from pdes.workload.sources import Source as Workload
 
 MAX_JOBS = 256
 MAX_START_S = 30 * 86400
-WORKLOAD_KEYS = ("ranks", "nodes", "params")
-KEYS = ("workload", "name", "start", "allocation", "mapping", *WORKLOAD_KEYS)
+
+
+class JobKeys(TypedDict, total=False):
+    workload: Required[Workload]
+    name: str
+    start: str | float
+    ranks: int | None
+    nodes: int | None
+    params: Mapping[str, object] | None
+    allocation: Source
+    mapping: Source
 
 
 @dataclass(frozen=True)
@@ -49,12 +60,14 @@ class JobsResult:
 
 def simulate_jobs(
     machine: api.PathName | Machine,
-    jobs: Sequence[Mapping[str, Any]],
+    jobs: Sequence[JobKeys],
     *,
+    allocation: Source = "compact",
+    mapping: Source = "block",
     workers: int | None = None,
     sync: str = "optimistic",
     progress: bool = False,
-    **choices: Any,
+    **choices: Unpack[JobChoices],
 ) -> JobsResult:
     """Simulate jobs together, and each alone. Other keywords are `simulate`'s, and hold for all.
 
@@ -62,21 +75,19 @@ def simulate_jobs(
     `start` time and a `name`. Each job has its own nodes.
     """
     _check_keys(jobs)
+    jobs = [{"allocation": allocation, "mapping": mapping, **job} for job in jobs]
+    names, starts_s = _names(jobs), [_start_s(job) for job in jobs]
     with head_start(workers) as started:
         run = partial(api.run, workers=workers, sync=sync, progress=progress, local_workers=started)
-        return _compare(machine, jobs, choices, run)
+        return _compare(_place_all(machine, jobs, names, choices), names, starts_s, run)
 
 
 def _compare(
-    machine: api.PathName | Machine,
-    jobs: Sequence[Mapping[str, Any]],
-    choices: dict[str, Any],
+    scenarios: list[Scenario],
+    names: list[str],
+    starts_s: list[float],
     run: Callable[[Scenario], Result],
 ) -> JobsResult:
-    defaults = {key: choices.pop(key) for key in KEYS if key in choices}
-    jobs = [_with_defaults(job, defaults) for job in jobs]
-    names, starts_s = _names(jobs), [_start_s(job) for job in jobs]
-    scenarios = _place_all(machine, jobs, names, choices)
     scenario = api.settled(_joined(scenarios, names, starts_s))  # one fidelity, together and alone
     together = run(scenario)
     results, end = [], 0
@@ -98,25 +109,21 @@ def _check_keys(jobs: Sequence[object]) -> None:
     for number, job in enumerate(jobs, 1):
         if not isinstance(job, Mapping) or "workload" not in job:
             raise InputError(f"job {number} must be a dictionary with a workload")
-        if unknown := job.keys() - set(KEYS):
-            key = min(unknown, key=str)
-            raise InputError(f"job {number} has the unknown key {key}.{nearest(str(key), KEYS)}")
+        if unknown := job.keys() - JobKeys.__annotations__.keys():
+            key = min(map(str, unknown))
+            hint = nearest(key, JobKeys.__annotations__)
+            raise InputError(f"job {number} has the unknown key {key}.{hint}")
 
 
-def _with_defaults(job: Mapping[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    size = {"ranks": None, "nodes": None} if job.keys() & {"ranks", "nodes"} else {}
-    params = {**(defaults.get("params") or {}), **(job.get("params") or {})}
-    return {
-        "allocation": "compact",
-        "mapping": "block",
-        **defaults,
-        **size,
-        **job,
-        "params": params,
-    }
+def _choices_for(job: JobKeys, shared: JobChoices) -> JobChoices:
+    """A job's own size replaces the shared one, and its parameters add to the shared ones."""
+    own = shared | {"params": {**(shared.get("params") or {}), **(job.get("params") or {})}}
+    if "ranks" in job or "nodes" in job:
+        own |= {"ranks": job.get("ranks"), "nodes": job.get("nodes")}
+    return own
 
 
-def _names(jobs: Sequence[Mapping[str, Any]]) -> list[str]:
+def _names(jobs: Sequence[JobKeys]) -> list[str]:
     def name_of(workload: object) -> str:
         if isinstance(workload, str | os.PathLike):
             return Path(workload).name
@@ -126,7 +133,7 @@ def _names(jobs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name}#{n}" for n, name in enumerate(names, 1)]
 
 
-def _start_s(job: Mapping[str, Any]) -> float:
+def _start_s(job: JobKeys) -> float:
     start_s = parse_seconds(job.get("start", 0))
     if start_s > MAX_START_S:
         raise InputError(f"a job starts within {MAX_START_S // 86400} days, not {job['start']}")
@@ -134,10 +141,7 @@ def _start_s(job: Mapping[str, Any]) -> float:
 
 
 def _place_all(
-    machine: api.PathName | Machine,
-    jobs: Sequence[Mapping[str, Any]],
-    names: list[str],
-    choices: dict[str, Any],
+    machine: api.PathName | Machine, jobs: Sequence[JobKeys], names: list[str], choices: JobChoices
 ) -> list[Scenario]:
     """Jobs that list their nodes go first, and the rest choose among those left."""
     machine = load_machine(machine, choices.pop("overrides", None))
@@ -146,9 +150,9 @@ def _place_all(
     for index in np.argsort(by_rule, kind="stable").tolist():
         job = jobs[index]
         try:
-            own = {key: job[key] for key in WORKLOAD_KEYS if key in job}
+            own = _choices_for(job, choices)
             # Any allocation but compact gives the whole machine instead of a partition.
-            scenario = api.prepare(machine, job["workload"], allocation="random", **own, **choices)
+            scenario = api.prepare(machine, job["workload"], allocation="random", **own)
             if not scenarios:
                 topology, owner = scenario.topology, np.full(scenario.topology.nodes, -1)
             scenario = replace(scenario, topology=topology)  # one copy serves every job
@@ -162,10 +166,10 @@ def _place_all(
     return [scenarios[index] for index in range(len(jobs))]
 
 
-def _place(scenario: Scenario, job: Mapping[str, Any], free: Nodes) -> Scenario:
+def _place(scenario: Scenario, job: JobKeys, free: Nodes) -> Scenario:
     allocation = allocate(scenario, job["allocation"], free)
     scenario = map_onto(scenario, allocation, job["mapping"], api.trial_runtime_s)
-    given = {key: api.as_given(job[key]) for key in ("allocation", "mapping")}
+    given = {"allocation": api.as_given(job["allocation"]), "mapping": api.as_given(job["mapping"])}
     return replace(scenario, options=scenario.options | given)
 
 

@@ -17,8 +17,9 @@ from pdes.common.outputs import write_text
 from pdes.common.units import format_bytes
 from pdes.model.traffic import TooMuchTraffic, traffic_matrix
 from pdes.result import CAUSES, Result, machine_warning, savings_text
+from pdes.run.coarsening import fidelity_name
 from pdes.study.canvas import Canvas, in_one_unit, log_marks, our_style, panels
-from pdes.study.digits import rounded, supported_digits, time_and_range
+from pdes.study.digits import counted, supported, time_and_range
 from pdes.study.link_map import link_map
 from pdes.study.sensitivity import Change
 from pdes.study.style import (
@@ -64,7 +65,7 @@ def write_report(
             "breakdown": _open_loop(result.traffic) if result.traffic else _breakdown(result),
             "latencies": _latencies(result),
             "critical_path": _critical_path(result),
-            "changes": _changes(changes or {}),
+            "changes": _changes(changes or {}, result),
             "traffic": _traffic(result),
             "links": _join(_links(result), _links_in_time(result)),
             "notices": _tag("ul", *(_tag("li", notice) for notice in notices)),
@@ -102,20 +103,14 @@ def _image(figure: Canvas, description: str) -> Markup:
     return _tag("img", src=f"data:image/png;base64,{png.decode()}", alt=description, width=width)
 
 
-def _supported(value: float, result: Result) -> float:
-    return rounded(value, supported_digits(result.runtime_s, *result.range_s))
-
-
 def _size(result: Result) -> str:
     facts = [
-        f"{result.ranks:,} ranks on {result.nodes:,} nodes",
-        f"{result.messages:,} messages",
+        f"{counted(result.ranks, 'rank')} on {counted(result.nodes, 'node')}",
+        counted(result.messages, "message"),
         format_bytes(result.bytes),
     ]
-    if result.merit:
-        facts.append(
-            f"{format_number(_supported(result.merit['value'], result))} {result.merit['unit']}"
-        )
+    if merit := result.merit:
+        facts.append(f"{format_number(supported(merit['value'], result))} {merit['unit']}")
     return " · ".join(facts)
 
 
@@ -133,12 +128,12 @@ def _open_loop(traffic: Mapping[str, float]) -> Markup:
     return _join(_tag("h2", title), _table(("Traffic", ""), rows))
 
 
-def _changes(changes: Mapping[str, Change]) -> Markup:
+def _changes(changes: Mapping[str, Change], result: Result) -> Markup:
     if not changes:
         return Markup()
     rows = [
-        (change["what"], format_time(change["runtime_s"]), f"{change['change']:+.1%}")
-        for change in changes.values()
+        (one["what"], format_time(supported(one["runtime_s"], result)), f"{one['change']:+.1%}")
+        for one in changes.values()
     ]
     return _join(_tag("h2", "What would help"), _table(["Change", "Runtime", "Difference"], rows))
 
@@ -157,7 +152,7 @@ def _bar(seconds: Mapping[str, float], full_s: float, kind: str = "") -> Markup:
 
 
 def _amounts(seconds: float, result: Result) -> tuple[str, str]:
-    return format_time(_supported(seconds, result)), f"{seconds / (result.runtime_s or 1):.1%}"
+    return format_time(supported(seconds, result)), f"{seconds / (result.runtime_s or 1):.1%}"
 
 
 def _causes(parts: Mapping[str, float], title: str, result: Result) -> Markup:
@@ -176,7 +171,7 @@ def _critical_path(result: Result) -> Markup:
         return Markup()
     about = (
         f"The chain of dependencies that ends last, on rank {path['last_rank']}. It passes through "
-        f"{path['ranks']:,} of the ranks. Only a change to what is on it can shorten the run."
+        f"{path['ranks']:,} of the ranks. The run gets shorter only if this chain does."
     )
     parts = [_tag("h2", "The critical path"), _note(about)]
     parts.append(_causes(path["by_cause"], "On the path", result))
@@ -255,7 +250,7 @@ def _traffic(result: Result) -> Markup:
     key = figure.colorbar(image, format=FuncFormatter(lambda size, _: format_bytes(size)))
     key.minorticks_off()
     key.locator = log_marks(*image.get_clim())
-    caption = "Bytes sent in the whole run, with collectives unless the network runs them itself."
+    caption = "Bytes sent in the whole run, including collectives that are not offloaded."
     if width > 1:
         caption += f" Each cell adds up {width:,} senders by {width:,} receivers."
     return _join(_note(caption), _image(figure, "Traffic matrix"))
@@ -290,10 +285,19 @@ def _latencies(result: Result) -> Markup:
 
 
 def _settings(result: Result) -> Markup:
-    settings = {f"-p {name}": value for name, value in result.params.items()}
-    settings |= {f"--{name.replace('_', '-')}": value for name, value in result.options.items()}
-    settings |= {"--seed": result.seed, "version": result.version, "digest": result.digest}
-    rows = [
-        (name, f"{value!s:.500}") for name, value in settings.items() if value not in (None, [])
+    """As a command line would give them."""
+    options = result.options
+    rows: list[tuple[str, object]] = [(f"-p {name}", x) for name, x in result.params.items()]
+    rows += [
+        ("--ranks-per-node", options["ranks_per_node"]),
+        ("--allocation", options["allocation"]),
+        ("--mapping", options["mapping"]),
+        ("--fidelity", fidelity_name(result.details.scenario)),
+        ("--every-step", "on" if options["every_step"] else None),
+        *(("--plugin", plugin) for plugin in options["plugins"]),
+        ("--seed", result.seed),
+        ("version", result.version),
+        ("digest", result.digest),
     ]
-    return _table(("Setting", ""), rows, "settings")
+    shown = [(name, f"{value!s:.500}") for name, value in rows if value not in (None, "")]
+    return _table(("Setting", ""), shown, "settings")

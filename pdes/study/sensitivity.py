@@ -1,7 +1,7 @@
 """How much faster a job would run with less latency, more bandwidth or faster nodes."""
 
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import TypedDict, TypeVar
 
 from pdes.api import run
 from pdes.common.sections import Section
@@ -12,6 +12,7 @@ from pdes.result import Result
 
 TIMES = {"latency"}
 RATES = {"bandwidth", "injection", "ejection"}
+Part = TypeVar("Part", bound=Section)
 
 
 class Change(TypedDict):
@@ -48,19 +49,18 @@ def sensitivity(
     return outcomes
 
 
-def _scaled(value: Any, keys: set[str], factor: float) -> Any:
+def _scaled(section: Part, keys: set[str], factor: float) -> Part:
     """A machine, or a part of one, with these keys multiplied wherever they stand."""
-    if isinstance(value, list):
-        return [_scaled(item, keys, factor) for item in value]
-    if isinstance(value, dict):
-        return {name: _scaled(item, keys, factor) for name, item in value.items()}
-    if not isinstance(value, Section):
-        return value
-    changed = {
-        name: item * factor if name in keys and item else _scaled(item, keys, factor)
-        for name, item in value
-    }
-    return value.model_copy(update=changed)
+
+    def within(value: object) -> object:
+        if isinstance(value, list):
+            return [within(item) for item in value]
+        if isinstance(value, dict):
+            return {name: within(item) for name, item in value.items()}
+        return _scaled(value, keys, factor) if isinstance(value, Section) else value
+
+    changed = {name: x * factor if name in keys and x else within(x) for name, x in section}
+    return section.model_copy(update=changed)
 
 
 def _half_the_latency(machine: Machine) -> Machine:
@@ -74,5 +74,5 @@ def _faster_nodes(scenario: Scenario) -> Machine:
     """Unlike a higher flop rate, this also shortens compute that is given in seconds."""
     node = scenario.machine.node
     everywhere = SlowNodes(nodes=list(range(scenario.topology.nodes)), factor=1)
-    slow = _scaled([everywhere, *node.slow], {"factor"}, 0.5)
+    slow = [_scaled(group, {"factor"}, 0.5) for group in (everywhere, *node.slow)]
     return scenario.machine.model_copy(update={"node": node.model_copy(update={"slow": slow})})

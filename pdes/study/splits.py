@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Protocol, Unpack
 
 from pdes import api
 from pdes.common.names import plain_name
@@ -13,6 +13,7 @@ from pdes.errors import InputError
 from pdes.machine.load import load_machine
 from pdes.machine.schema import Machine
 from pdes.result import Result
+from pdes.study.choices import RunChoices
 from pdes.workload.job import Job
 from pdes.workload.params import by_name, resolve
 from pdes.workload.sources import app_parameters, find_workload
@@ -20,6 +21,14 @@ from pdes.workload.sources import app_parameters, find_workload
 APP = "llm"
 SIZES = ("tp", "cp", "pp", "vp", "ep", "micro_batch")
 MOST_DIVIDED = 1_000_000
+
+
+class Model(Protocol):
+    """What the search reads of the app's model."""
+
+    layers: int
+    heads: int
+    experts: int
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ def rank_splits(
     overrides: Mapping[str, object] | None = None,
     top: int = 8,
     say: Callable[[str], None] = lambda line: None,
-    **options: Any,
+    **options: Unpack[RunChoices],
 ) -> Ranking:
     """Estimate every valid split, and simulate the `top` best of those that fit in memory.
 
@@ -121,7 +130,7 @@ def _valid_splits(job: Job, params: Mapping[str, object]) -> list[RankedSplit]:
 
 
 def _candidates(
-    gpus: int, model: Any, batch: int, fixed: dict[str, int]
+    gpus: int, model: Model, batch: int, fixed: dict[str, int]
 ) -> Iterator[dict[str, int]]:
     def choices(name: str, whole: int) -> list[int]:
         return [fixed[name]] if name in fixed else _divisors(whole)

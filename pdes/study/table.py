@@ -66,6 +66,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*")
 AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
+IS_AMBIGUOUS = "may be a fraction or thousands; write it with more or fewer digits"
 DECIMAL = re.compile(r"[\d,. \u00a0\u202f]*?([,.])(\d{1,2}|\d{4,}|\d+[eE][-+]?\d+)|0([,.])\d+")
 SUMMARIES = ("total", "sum", "average", "mean")
 
@@ -77,6 +78,10 @@ def header(labels: Collection[str]) -> list[str]:
     sizes = ("nodes", "ranks") if "nodes" in labels else ("ranks", "nodes")
     first = ["machine", "workload", *sizes, *labels, *NUMBERS, *SETTINGS, *OUTPUTS]
     return list(dict.fromkeys(first))
+
+
+def notices_of(row: Row) -> list[str]:
+    return [notice for notice in row.get("notices", "").split(" | ") if notice]
 
 
 def csv_line(cells: Iterable[str]) -> str:
@@ -101,7 +106,7 @@ class Sheet:
     rows: list[Row]
     # Where each row is in the file.
     lines: Sequence[int]
-    # Empty if nothing in the file tells.
+    # Empty if no cell shows which mark the file uses.
     decimal_mark: str = "."
 
     def frame(self, numbers: Iterable[str] = NUMBERS) -> pd.DataFrame:
@@ -122,9 +127,7 @@ class Sheet:
         if not is_required:
             return cells
         bad = values.index(None)
-        problem = "is not a plain number"
-        if AMBIGUOUS.fullmatch(cells[bad]):
-            problem = "may be a fraction or thousands; write it with more or fewer digits"
+        problem = IS_AMBIGUOUS if AMBIGUOUS.fullmatch(cells[bad]) else "is not a plain number"
         raise InputError(
             f"{self.origin}, line {self.lines[bad]}: {name} is {cells[bad]!r:.60}, which {problem}"
         )
@@ -185,7 +188,7 @@ def _sheet(
 
 
 def _decimal_mark(rows: Iterable[Row]) -> str:
-    """Spreadsheets separate cells with something else where the comma may be the decimal mark."""
+    """In a file whose cells are not separated by commas, either mark may be in use."""
     cells = (cell for row in rows for name, cell in row.items() if name not in NAMES)
     return next((found[1] or found[3] for found in map(DECIMAL.fullmatch, cells) if found), "")
 
@@ -202,7 +205,7 @@ def plain_title(cell: str) -> str:
 
 
 def _column_name(cell: str, wanted: re.Pattern[str]) -> str:
-    """Names that are not ours stay as they are."""
+    """Known names are put in their plain form, and others stay as they are."""
     name = plain_title(_text(cell))
     return name if name in header(["case"]) or wanted.fullmatch(name) else _text(cell)
 

@@ -40,7 +40,8 @@ def links_in_time(result: Result, history: LinkHistory) -> tuple[Canvas, str]:
     by_queue.yaxis.set_major_formatter(FuncFormatter(lambda size, _: format_bytes(round(size))))
     busiest = np.argsort(-loads.sum(axis=1), kind="stable")[:LINKS_SHOWN]
     rows = np.arange(len(busiest) + 1)
-    cells = by_link.pcolormesh(edges_s, rows, loads[busiest], cmap=SHADES, vmin=0, vmax=1)
+    top = loads[busiest].max() or 1
+    cells = by_link.pcolormesh(edges_s, rows, loads[busiest], cmap=SHADES, vmin=0, vmax=top)
     names = [link_name(scenario.topology, port)[:60] for port in history.ports[busiest]]
     by_link.set_yticks(rows[:-1] + 0.5, names, fontsize=8)
     by_link.set(xlim=(0, edges_s[-1]), ylim=(rows[-1], 0))
@@ -63,7 +64,7 @@ def _most_and_mean(axes: Axes, values: Numbers, edges_s: Numbers, label: str) ->
 def _caption(result: Result, history: LinkHistory, has_changes: bool) -> str:
     caption = (
         f"Each step is {format_time(history.bin_s)}. A load is a share of the link's usual "
-        "bandwidth, and a queue is the most that was seen waiting for the link."
+        "bandwidth, and a queue is the most bytes that waited for the link in a step."
     )
     if has_changes:
         caption += " Dotted lines are changes to links or routes."

@@ -23,7 +23,7 @@ network: {down: [4, 4], up: [1, 2]}
 def build(job, size: int = 100_000):
     job.compute(job.random.uniform(1e-6, 2e-6, job.ranks) * job.ranks_per_node)
     job.compute(1e-6 * job.machine.node.sockets)
-    with job.repeat(200):
+    with job.repeat(8):
         job.exchange((job.rank + job.ranks // 2) % job.ranks, size)
 """,
     "steps.py": """
@@ -137,7 +137,7 @@ CASES = {
 TESTED_ELSEWHERE = {("sweep", "--workers"), ("sweep", "--sync"), ("calibrate", "--local")}
 # It shows only in a run that is long enough to fast-forward.
 TESTED_ELSEWHERE |= {(command, "--every-step") for command in ("run", "sweep", "map", "jobs")}
-# These commands hand them on to the sweep's or the run's own code.
+# tests/study/test_saturation.py and test_splits.py have these.
 TESTED_ELSEWHERE |= set(product(("saturate", "splits"), ("--every-step", "--workers", "--sync")))
 # tests/study/design has these.
 TESTED_ELSEWHERE |= set(product(["design"], ("--every-design", "--workers", "--json", "--output")))

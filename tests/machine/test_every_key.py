@@ -6,7 +6,7 @@ import pytest
 
 import pdes
 from pdes.machine.complaints import all_keys
-from pdes.machine.load import machine_notices
+from pdes.machine.notices import machine_notices
 
 LINK = {"bandwidth": "10 GB/s", "latency": "100 ns"}
 NODE = {"ranks": 4, "sockets": 2, "flops": "1 Tflop/s", "memory_bandwidth": "100 GB/s"}

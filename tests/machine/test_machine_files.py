@@ -6,7 +6,8 @@ import pytest
 from pdes.common import bundled
 from pdes.errors import InputError
 from pdes.machine import reference
-from pdes.machine.load import load_machine, machine_notices, machine_to_dict
+from pdes.machine.load import load_machine, machine_to_dict
+from pdes.machine.notices import machine_notices
 
 RING = "network:\n  topology: torus\n  shape: [4]\n"
 TREE = "network:\n  topology: fat-tree\n"

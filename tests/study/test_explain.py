@@ -50,6 +50,13 @@ def test_the_report_is_self_contained_and_names_stay_text(torus, tmp_path):
     assert result.busiest_links[0]["link"] in page.text and result.digest in page.text
 
 
+def test_the_report_gives_its_settings_as_the_command_line_takes_them(torus, tmp_path):
+    write_report(pdes.simulate(torus, "pingpong", ranks=2, fidelity="train:4"), tmp_path / "r.html")
+    text = Page(tmp_path / "r.html").text
+    assert "--fidelitytrain:4" in text and "--train-length" not in text
+    assert "--every-step" not in text
+
+
 def test_a_job_that_does_nothing_still_gets_its_report_and_timeline(torus, tmp_path):
     result = pdes.simulate(torus, lambda job: None, ranks=1, timeline=True)
     write_report(result, tmp_path / "r.html")

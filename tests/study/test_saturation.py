@@ -5,6 +5,9 @@ import json
 import pytest
 
 import pdes
+from pdes.study import saturation
+from pdes.study.sweep import open_pool
+from pdes.study.table import read_table
 
 HYPERX = """
 network:
@@ -53,3 +56,19 @@ def test_mistakes_are_named(hyperx, tmp_path):
     (tmp_path / "idle.py").write_text("def build(job, *, load: float = 1):\n    job.compute(load)")
     with pytest.raises(pdes.PdesError, match="no open-loop traffic"):
         pdes.saturate(hyperx, tmp_path / "idle.py", nodes=4)
+
+
+def test_the_engine_options_arrive_and_change_no_load(hyperx, cli, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        saturation, "open_pool", lambda count: asked.append(count) or open_pool(count)
+    )
+    words = ["saturate", hyperx, "--nodes", 16, "-p", "packets=40", "--vary", "seed=1,2", "--json"]
+    one = cli(*words, "--workers", 1, "-o", tmp_path / "one.csv")
+    two = cli(
+        *words, "--workers", 2, "--sync", "conservative", "--every-step", "-o", tmp_path / "two.csv"
+    )
+    assert asked == [1, 2] and len(json.loads(one.out)) == 2 and two.out == one.out
+    assert "--sync has nothing to change" in two.err and "--sync" not in one.err
+    for name, every_step in (("one.csv", "False"), ("two.csv", "True")):
+        assert set(read_table(tmp_path / name).every_step) == {every_step}

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import yaml
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from pdes.common import bundled
 from pdes.common.inputs import recording
-from pdes.common.outputs import write_text
+from pdes.common.outputs import PathName, write_text
 from pdes.common.units import format_bytes
 from pdes.errors import InputError
 from pdes.machine.layers import overrides_layer
@@ -23,8 +22,6 @@ from pdes.study.calibrate.draft import Draft
 from pdes.study.calibrate.fitting import fit_curves
 from pdes.study.calibrate.misfit import check_fit
 from pdes.study.calibrate.readers import read_files
-
-PathName = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Residuals:
 class FittedMachine:
     machine: Machine
     original: Path
-    # The dotted keys in which the fitted machine differs from the original.
+    # The keys, dotted or nested, in which the fitted machine differs from the original.
     changes: dict[str, object]
     notices: list[str]
     # The files that it was made from, which `save` will not replace.
@@ -51,7 +48,7 @@ class FittedMachine:
 
     def save(self, path: PathName) -> None:
         """Write a machine file that extends the original."""
-        path = Path(path)
+        path = Path(path).expanduser()
         parent = os.path.relpath(self.original.resolve(), path.resolve().parent)
         name = self.original.stem
         if self.original == bundled.find("machines", name) and not (path.parent / name).exists():
@@ -73,26 +70,34 @@ def calibrate(
     local: bool = False,
     overrides: Mapping[str, object] | None = None,
     column: str | None = None,
-    **setting: Any,
+    pattern: str | None = None,
+    path: str | None = None,
+    buffer: str | None = None,
+    ranks: int | None = None,
+    ranks_per_node: int | None = None,
 ) -> Calibration:
     """Fit a machine, given by name or path, to files of results or to a `local` measurement.
 
-    `setting` supplies what the files do not state: `pattern`, `path`, `buffer`, `ranks` and
-    `ranks_per_node`. `column` names a CSV file's column of times.
+    `column` names a CSV file's column of times. The keywords after it supply the settings that
+    the files do not state.
     """
     with recording() as read:
         draft = Draft(load_machine(machine), overrides or {})
         draft.machine()
-    files = [measurements] if isinstance(measurements, str | os.PathLike) else list(measurements)
+    names = [measurements] if isinstance(measurements, str | os.PathLike) else measurements
+    files = [Path(name).expanduser() for name in names]
+    setting = dict(
+        pattern=pattern, path=path, buffer=buffer, ranks=ranks, ranks_per_node=ranks_per_node
+    )
     given = {key: value for key, value in setting.items() if value is not None}
-    curves = read_files([Path(file) for file in files], given, column, draft.notices)
+    curves = read_files(files, given, column, draft.notices)
     if local:
         from pdes.study.calibrate.local import compute_rates, measure_here
 
         measured, keys = measure_here()
         curves, draft.keys = curves + measured, keys | draft.keys
         draft.keys = compute_rates(draft.machine().node.ranks) | draft.keys
-        draft.notices.append("node.flops and node.memory_bandwidth are ranks times one core's.")
+        draft.notices.append("node.flops and node.memory_bandwidth are scaled up from one core.")
     if not curves:
         raise InputError("there is nothing to fit: give files of results, or --local")
     start = draft.machine()
@@ -101,7 +106,7 @@ def calibrate(
             raise InputError(f"{curve.origin}: it used GPUs, and the machine has none (--buffer)")
     with recording() as simulated:
         before = [predict(start, curve) for curve in curves]
-    read |= simulated | {Path(file).absolute() for file in files}
+    read |= simulated | {file.absolute() for file in files}
     fit_curves(draft, curves)
     fitted = draft.machine()
     residuals = [

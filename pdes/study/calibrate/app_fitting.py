@@ -1,4 +1,4 @@
-"""Least squares for a few costs and a few runs, which leaves alone what the runs cannot tell.
+"""Least squares for a few costs and runs. A cost that the runs do not determine stays as it is.
 
 A cost is a number in which runtimes are nearly linear, such as a time or one over an efficiency.
 """
@@ -18,7 +18,7 @@ LEAST_SCATTER = 0.02
 EVIDENCE = 4.0
 MOST_ROUNDS = 6
 SETTLED = 0.003
-# A roofline can hide a cost, so a step grows until it shows.
+# A roofline can hide a cost, so the finite-difference step grows until the runtime changes.
 STEPS = (0.25, 2, 16, 128)
 VISIBLE = 0.002
 
@@ -93,7 +93,7 @@ def _choose(slopes: Floats, offsets: Floats, costs: Costs) -> tuple[list[int], F
         # Of two that explain the runs equally well, the app's earlier parameter is preferred.
         chosen, values, squares = trial
         price = EVIDENCE * (len(chosen) + (usable[0] not in chosen))
-        # A later one is also doubted as far as it strays from a default that is not zero.
+        # A later one also pays for each factor of ten by which it leaves a non-zero default.
         later = [index for index in chosen if index != usable[0] and costs.least[index]]
         return (
             squares / variance + price + np.abs(np.log10(values[later] / costs.start[later])).sum()

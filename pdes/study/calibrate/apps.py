@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -12,14 +12,17 @@ from pdes.api import simulate
 from pdes.common import units
 from pdes.common.inputs import recording
 from pdes.common.names import plain_name
+from pdes.common.outputs import PathName
 from pdes.errors import InputError
+from pdes.machine.layers import apply, overrides_layer
 from pdes.machine.load import find_machine, load_machine
 from pdes.machine.rates import Floats
 from pdes.machine.schema import Machine
 from pdes.result import Result
-from pdes.study.calibrate import FittedMachine, PathName
+from pdes.study.calibrate import FittedMachine
 from pdes.study.calibrate.app_fitting import Costs, Solution, solve
 from pdes.study.calibrate.timings import Run, read_runs
+from pdes.study.choices import RunChoices
 from pdes.workload.params import Efficiency, Parameter, by_name
 from pdes.workload.sources import Build, app_key, app_parameters, find_workload, is_app
 
@@ -28,7 +31,7 @@ MOST_PARAMETERS = 8
 POOR_FIT = 0.15
 # Where a time starts at zero, the first change tried is this share of the shortest run.
 FIRST_TIME = 1e-3
-# The error of a phase counts against its own time, or at least this share of its run.
+# A phase's error is relative to its own time, or to this share of its run if that is longer.
 LEAST_PHASE = 0.1
 
 
@@ -44,6 +47,11 @@ class Knob:
     def flip(self, number: float) -> float:
         """From a value to its cost, or back."""
         return 1 / number if self.is_efficiency else number
+
+    @property
+    def least_cost(self) -> float:
+        """An efficiency is at most 1. An app may refuse zero for anything but a time."""
+        return 1.0 if self.is_efficiency else 0.0 if self.is_time else 1e-6 * self.default
 
     def written(self, value: float) -> float | str:
         return units.format_seconds(value) if self.is_time else float(f"{value:.4g}")
@@ -80,16 +88,22 @@ def calibrate_app(
     app: App,
     *,
     overrides: Mapping[str, object] | None = None,
-    **options: Any,
+    params: Mapping[str, object] | None = None,
+    fit: Collection[str] = (),
+    ranks_per_node: int | None = None,
+    **options: Unpack[RunChoices],
 ) -> AppCalibration:
     """Fit an app or a trace to a CSV file of its runs. The other keywords are `fit_app`'s."""
     with recording() as read:
-        base = load_machine(machine, overrides)
-        fit = fit_app(base, app, read_runs(Path(timings)), **options)
-    read |= {Path(timings).absolute()} | (set() if callable(app) else {find_workload(app)})
-    changes = {**(overrides or {}), **fit.keys}
-    fitted = load_machine(base, fit.keys)
-    return AppCalibration(fitted, find_machine(machine), changes, fit.notices, read, fit)
+        base, runs = load_machine(machine, overrides), read_runs(Path(timings).expanduser())
+        found = fit_app(
+            base, app, runs, params=params, fit=fit, ranks_per_node=ranks_per_node, **options
+        )
+    read |= set() if callable(app) else {find_workload(app)}
+    # An override may itself be under `apps`.
+    changes = apply(overrides_layer(overrides or {}), overrides_layer(found.keys)).data
+    fitted = load_machine(base, found.keys)
+    return AppCalibration(fitted, find_machine(machine), changes, found.notices, read, found)
 
 
 def fit_app(
@@ -100,7 +114,7 @@ def fit_app(
     params: Mapping[str, object] | None = None,
     fit: Collection[str] = (),
     ranks_per_node: int | None = None,
-    **options: Any,
+    **options: Unpack[RunChoices],
 ) -> AppFit:
     """`params` hold for every run, and `fit` names the parameters that may change.
 
@@ -110,17 +124,16 @@ def fit_app(
     knobs = _knobs(machine, app, {plain_name(name) for run in runs for name in run.params}, fit)
     shortest_s = min(run.runtime_s for run in runs)
 
-    def ratios_at(costs: Floats, **changes: object) -> Floats:
+    def ratios_at(choices: RunChoices, costs: Floats) -> Floats:
         values = {k.name: k.flip(cost) for k, cost in zip(knobs, costs.tolist(), strict=True)}
-        return _ratios(machine, app, runs, values, options | changes)
+        return _ratios(machine, app, runs, values, choices)
 
     start = np.array([knob.flip(knob.default) for knob in knobs])
-    # An efficiency is at most 1, and an app may refuse another number at zero.
-    least = np.where(
-        [k.is_efficiency for k in knobs], 1, start * [1e-6 * (not k.is_time) for k in knobs]
-    )
+    least = np.array([knob.least_cost for knob in knobs])
     scale = np.where([k.is_time for k in knobs], FIRST_TIME * shortest_s, start + (start == 0))
-    solution = solve(ratios_at, partial(ratios_at, fidelity="analytic"), Costs(start, least, scale))
+    options.setdefault("workers", 1)
+    rough_at = partial(ratios_at, options | {"fidelity": "analytic"})
+    solution = solve(partial(ratios_at, options), rough_at, Costs(start, least, scale))
     if not solution.fitted:
         names = ", ".join(knob.name for knob in knobs)
         raise InputError(f"nothing can be fitted: the runs' times do not depend on {names}")
@@ -179,17 +192,22 @@ def _knob(parameter: Parameter) -> Knob:
 
 
 def _ratios(
-    machine: Machine, app: App, runs: list[Run], values: dict[str, float], options: dict[str, Any]
+    machine: Machine, app: App, runs: list[Run], values: dict[str, float], options: RunChoices
 ) -> Floats:
     """Simulated over measured: each run's time, and then the phases that were measured."""
     results: dict[str, Result] = {}
     whole, parts = [], []
     for run in runs:
         case = repr((run.ranks, run.ranks_per_node, run.params))  # repeats are simulated once
-        keywords: dict[str, Any] = {"ranks": run.ranks, "ranks_per_node": run.ranks_per_node}
-        keywords |= {"params": run.params | values, "workers": 1} | options
         try:
-            result = results[case] = results.get(case) or simulate(machine, app, **keywords)
+            result = results[case] = results.get(case) or simulate(
+                machine,
+                app,
+                ranks=run.ranks,
+                ranks_per_node=run.ranks_per_node,
+                params=run.params | values,
+                **options,
+            )
             whole.append(result.runtime_s / run.runtime_s)
             for name, measured_s in run.phases_s.items():
                 scale_s = max(measured_s, LEAST_PHASE * run.runtime_s)
@@ -220,7 +238,7 @@ def _describe(app: str, knobs: list[Knob], runs: list[Run], solution: Solution) 
     errors = dict(zip(solution.fitted, np.sqrt(np.diag(covariance)).tolist(), strict=True))
     estimates = []
     for index, (knob, value) in enumerate(zip(knobs, values.tolist(), strict=True)):
-        error, remark = None, "kept: the runs cannot tell another value from it"
+        error, remark = None, "kept: no other value fits clearly better"
         if index in errors:
             error, remark = knob.written(float(f"{errors[index]:.2g}")), "fitted"
             if knob.is_efficiency and value >= 1:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pdes import api
 from pdes.common.collective_kinds import Collective
 from pdes.machine.schema import Machine
+from pdes.workload.builder import Device
 from pdes.workload.job import Job
 
 PATTERNS = ("pingpong", "stream", "two-way-stream", "exchange", "ring")
@@ -34,11 +35,11 @@ class Curve:
     sizes: NDArray[np.int64]
     seconds: NDArray[np.float64]
     path: str = "network"
-    buffer: str = "host"
+    buffer: Device = "host"
     ranks: int = 2
     ranks_per_node: int = 1
     window: int = STREAM_WINDOW
-    # If several groups of `ranks` ran it at once, each rank's, node by node.
+    # If several groups of `ranks` ran it at once, each rank's group, with the ranks in node order.
     group_of_rank: tuple[int, ...] = ()
 
     @property
@@ -81,7 +82,7 @@ def _repeats(curve: Curve) -> int:
 
 
 def _collectives(job: Job, curve: Curve) -> None:
-    job.run_on(curve.buffer)  # type: ignore[arg-type]
+    job.run_on(curve.buffer)
     groups = np.array(curve.group_of_rank or [0] * job.ranks)
     comm = job.split(groups)
     members = np.argsort(groups, kind="stable").reshape(-1, curve.ranks)
@@ -99,7 +100,7 @@ def _collectives(job: Job, curve: Curve) -> None:
 
 def _pairs(job: Job, curve: Curve, distance: int) -> None:
     """Only the first of each pair is timed, since it both starts and ends each trial."""
-    job.run_on(curve.buffer)  # type: ignore[arg-type]
+    job.run_on(curve.buffer)
     first, second = job.rank < curve.ranks // 2, job.rank >= distance
     peer = np.where(second, job.rank - distance, (job.rank + distance) % job.ranks)
     leaders = job.split(first.astype(int))

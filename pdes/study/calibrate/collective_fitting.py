@@ -1,4 +1,4 @@
-"""Which keys the measurements of collectives decide."""
+"""Fits the keys that measurements of collectives determine."""
 
 from copy import deepcopy
 
@@ -13,7 +13,7 @@ from pdes.study.calibrate.segments import find_segments, size_range
 
 NCCL_ALGORITHMS = dict.fromkeys(("allreduce", "allgather", "reduce_scatter"), "nccl-ring")
 NCCL_ALGORITHMS |= {"bcast": "ring", "reduce": "ring"}
-# A fit on GPUs that is nowhere further out has no need of other algorithms.
+# On GPUs, other algorithms are tried only if some error is larger than this.
 CLOSE_ENOUGH = 0.02
 
 # The entries of `mpi.collectives` whose costs are fitted, for each collective.
@@ -61,7 +61,7 @@ def _other_choices(fitted: Draft, curves: list[Curve]) -> Choices:
 
 
 def _closest_algorithm(fitted: Draft, curves: list[Curve]) -> str:
-    """In shape, since the costs are fitted afterwards."""
+    """The one whose curve has the closest shape. Its costs are fitted afterwards."""
     pattern = curves[0].pattern
 
     def spread(name: str) -> float:
@@ -109,11 +109,11 @@ def _on_gpus(draft: Draft, curve: Curve) -> list[Entry]:
     return own
 
 
-def _protocols(curve: Curve, algorithm: str | None = None) -> list[Entry]:
+def _protocols(curve: Curve, algorithm: object = None) -> list[Entry]:
     """A choice for each straight piece of the curve."""
     segments = find_segments(curve.sizes, curve.seconds)
     algorithm = algorithm or NCCL_ALGORITHMS.get(curve.pattern, "linear")
-    choices = [
+    choices: list[Entry] = [
         {"algorithm": algorithm, "buffer": "gpu", "fused": True, **size_range(segments, index)}
         for index in range(len(segments))
     ]
@@ -124,7 +124,7 @@ def _protocols(curve: Curve, algorithm: str | None = None) -> list[Entry]:
 
 def _protocol_knobs(choices: list[Entry], curve: Curve) -> list[Knob]:
     """Each of NCCL's protocols has its own cost of a call and its own bandwidth."""
-    # A first guess at a rank's seconds a byte, from the slope of the largest sizes.
+    # A first guess at a rank's seconds per byte, from the slope of the largest sizes.
     sizes_sent = {"allreduce": 2 - 2 / curve.ranks, "bcast": 1, "reduce": 1}
     slope = find_segments(curve.sizes, curve.seconds)[-1].s_per_byte
     knobs, cost = [], max(slope / sizes_sent.get(curve.pattern, curve.ranks - 1), 1e-14)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +18,7 @@ MOST_EVALUATIONS = 12
 MOST_SIZES = 200
 # Errors beyond this count linearly, so that an outlier does not drag the fit.
 TYPICAL_ERROR = 0.05
-# What the data leave open stays near its first guess.
+# The weight that keeps a value near its first guess, where the data do not determine it.
 PULL = 0.003
 FASTEST = 1e15
 OVERHEADS = ("send_overhead", "receive_overhead")
@@ -31,7 +30,7 @@ HARDWARE = {
     ("node", "gpu"): ("node.gpus.switch", "node.gpus.links"),
 }
 
-Entry = dict[str, Any]
+Entry = dict[str, object]
 
 
 class Draft:
@@ -39,35 +38,45 @@ class Draft:
 
     def __init__(self, base: Machine, overrides: Mapping[str, object]) -> None:
         self.base = base
-        self.keys: dict[str, Any] = deepcopy(dict(overrides))
+        self.keys = deepcopy(dict(overrides))
         # What the user set is known, and a fit does not choose otherwise.
         self.given = set(overrides)
         self.notices: list[str] = []
 
     def machine(self, **changes: object) -> Machine:
-        return load_machine(self.base, self.keys | changes)
+        kept = {key: value for key, value in self.keys.items() if not _is_inside(key, *changes)}
+        return load_machine(self.base, kept | changes)
 
-    def get(self, key: str) -> Any:
+    def get(self, key: str) -> object:
         """A dotted key's value as a file would give it, or None."""
-        value: Any = machine_to_dict(self.machine())
+        value: object = machine_to_dict(self.machine())
         for name in key.split("."):
-            value = (value or {}).get(name)
+            value = value.get(name) if isinstance(value, dict) else None
         return value
 
-    def list_at(self, key: str) -> list[dict[str, Any]]:
+    def list_at(self, key: str) -> list[Entry]:
         """A list that is the draft's own, to edit in place."""
         own = self.keys.get(key)
-        if not isinstance(own, list) or not all(isinstance(entry, dict) for entry in own):
-            listed = self.get(key) or []
-            self.keys[key] = [{"algorithm": listed}] if isinstance(listed, str) else listed
-        return self.keys[key]
+        if isinstance(own, list) and all(isinstance(entry, dict) for entry in own):
+            return own
+        value = self.get(key) or []
+        listed: list[Entry] = value if isinstance(value, list) else [{"algorithm": value}]
+        # The list now has whatever the user set inside it.
+        for inner in [name for name in self.keys if _is_inside(name, key)]:
+            del self.keys[inner]
+        self.keys[key] = listed
+        return listed
 
     def errors(self, curves: list[Curve]) -> NDArray[np.float64]:
         machine = self.machine()
         return np.concatenate([np.log(predict(machine, c) / c.seconds) for c in curves])
 
 
-def costs_of(machine: Machine, curve: Curve, size_bytes: int) -> Entry:
+def _is_inside(key: str, *sections: str) -> bool:
+    return key.startswith(tuple(f"{section}." for section in sections))
+
+
+def costs_of(machine: Machine, curve: Curve, size_bytes: int) -> dict[str, float]:
     general = [entry for entry in machine.mpi.protocols if not entry.calls]
     return costs_at(machine, general, curve.path, curve.buffer, size_bytes)
 
@@ -84,9 +93,9 @@ def without_software(draft: Draft) -> Machine:
 
 @dataclass(frozen=True)
 class Knob:
-    """Keys of one section that share a value: seconds, or for a bandwidth, seconds a byte."""
+    """Keys of one section that share a value: seconds, or for a bandwidth, seconds per byte."""
 
-    section: dict[str, Any]
+    section: Entry
     names: tuple[str, ...]
     start: float
     # A change that would matter.

@@ -1,4 +1,4 @@
-"""The order of the fits, and which keys the measurements of messages decide."""
+"""Fits the curves in order, and fits the keys that point-to-point measurements determine."""
 
 from dataclasses import replace
 from itertools import groupby
@@ -28,7 +28,7 @@ LEAST_LINK_SHARE = 0.5
 
 
 def fit_curves(draft: Draft, curves: list[Curve]) -> None:
-    """Point to point first, since collectives are built from it. Later paths are narrower."""
+    """Point to point first, since collectives are built from it. Wider paths come first too."""
 
     def setting(curve: Curve) -> tuple[bool, int, bool]:
         return curve.pattern in COLLECTIVES, -PATHS.index(curve.path), curve.buffer == "gpu"
@@ -67,7 +67,7 @@ def _fit_messages(draft: Draft, curves: list[Curve]) -> None:
     if not lead.is_stream and lead.sizes[0] <= 64:  # a whole curve replaces what was there
         protocols[:] = _outside(protocols, lead, draft.base)
     for index, segment in enumerate(segments):
-        entry: Entry = scope | size_range(segments, index)
+        entry: Entry = {**scope, **size_range(segments, index)}
         protocols.append(entry)
         if not is_general and not lead.is_stream:
             entry["rendezvous"] = index >= eager
@@ -82,9 +82,8 @@ def _fit_messages(draft: Draft, curves: list[Curve]) -> None:
         # Processors copy an eager message. Large ones flow at the pace of some engine.
         is_copied = index < min(eager, len(segments) - 1) and lead.buffer == "host"
         rate = "copy_bandwidth" if is_copied and not lead.is_stream else "bandwidth"
-        knobs += _rate_knobs(
-            entry, segment, rate, costs_of(draft.machine(), lead, segment.last_bytes)
-        )
+        inherited = costs_of(draft.machine(), lead, segment.last_bytes)
+        knobs += _rate_knobs(entry, segment, rate, inherited)
     crowds = [curve for curve in curves if curve.is_stream and curve.ranks > 2]
     if crowds and lead.path == "network":
         gap_s = min(2 * curve.seconds.min() / curve.ranks for curve in crowds)
@@ -92,8 +91,10 @@ def _fit_messages(draft: Draft, curves: list[Curve]) -> None:
     fit(draft, knobs, curves)
 
 
-def _rate_knobs(entry: Entry, segment: Segment, rate: str, inherited: Entry) -> list[Knob]:
-    """One rate explains the slope. The other starts without limit, if the machine has set it."""
+def _rate_knobs(
+    entry: Entry, segment: Segment, rate: str, inherited: dict[str, float]
+) -> list[Knob]:
+    """`rate` explains the slope. If the machine sets the other, its fit starts at unlimited."""
     scale = segment.time_s(segment.last_bytes) / max(segment.last_bytes, 1)
     return [
         Knob(entry, (name,), segment.s_per_byte * share if name == rate else 0.0, scale)
@@ -167,12 +168,8 @@ def _match_hardware(draft: Draft, lead: Curve, curves: list[Curve], last: Segmen
     share = (max(peak, 1 / last.s_per_byte) if is_flowing else peak) * large_s / large
     is_slower = is_flowing and share < LEAST_LINK_SHARE and all(c.ranks == 2 for c in curves)
     gpus = draft.machine().node.gpus
-    if (
-        share > 1.02
-        and sections == HARDWARE["node", "gpu"]
-        and gpus
-        and not (gpus.switch or gpus.links)
-    ):
+    lacks_links = sections == HARDWARE["node", "gpu"] and gpus and not (gpus.switch or gpus.links)
+    if share > 1.02 and lacks_links:
         _join_gpus(draft, share * large / large_s)
     elif share > 1.02 or (is_slower and sections == HARDWARE["network", "host"]):
         _scale(draft, sections, RATES, share)
@@ -193,7 +190,7 @@ def _scale(draft: Draft, sections: tuple[str, ...], names: tuple[str, ...], fact
     for key in sections:
         section = draft.get(key) or {}
         is_list = isinstance(section, list)
-        for part in draft.list_at(key) if is_list else [section]:
+        for part in [section] if isinstance(section, dict) else draft.list_at(key):
             for name in part.keys() & set(names):
                 old, part[name] = part[name], dimension.format(dimension.parse(part[name]) * factor)
                 draft.keys |= {} if is_list else {f"{key}.{name}": part[name]}

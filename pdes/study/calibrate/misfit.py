@@ -1,4 +1,4 @@
-"""Tells a fit that has failed from one that met noise, and says what prevents it."""
+"""Distinguishes a failed fit from noisy measurements, and explains the failure."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ SIZES_IN_A_ROW = 3
 
 
 def check_fit(draft: Draft, fitted: list[tuple[Curve, NDArray[np.float64]]]) -> None:
-    """A misfit suggests a file of other settings than were given, so it is refused.
+    """A failed fit is refused, because the file was probably measured with other settings.
 
     A suite's collectives share their costs, so a few that miss get only a notice. So does this
     machine's own measurement, whose settings are known.
@@ -58,7 +58,7 @@ def _cause(draft: Draft, curve: Curve, at: int, is_slow: bool) -> str:
     bare_s = predict(without_software(draft), curve)[at]
     if is_slow and bare_s > curve.seconds[at]:
         cause = (
-            f"With messages that cost the library nothing it takes {format_seconds(bare_s)}, so "
+            f"Even with no software costs it takes {format_seconds(bare_s)}, so "
             "the ranks were closer (--path), or the hardware is faster than the machine's "
             f"({', '.join(hardware_of(curve))})"
         )

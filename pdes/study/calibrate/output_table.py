@@ -1,12 +1,14 @@
 """What one run of a benchmark printed, and the names of benchmarks."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict, cast
 
 from pdes.common.units import parse_bytes
 from pdes.errors import InputError
-from pdes.study.calibrate.benchmarks import COLLECTIVES, PATTERNS
+from pdes.study.calibrate.benchmarks import COLLECTIVES, PATHS, PATTERNS
+from pdes.workload.builder import Device
 
 BENCHMARKS = {
     **{re.sub("[-_]", "", name): name for name in (*PATTERNS, *COLLECTIVES)},
@@ -19,10 +21,26 @@ BENCHMARKS = {
     "alltoallpersonalizedexchange": "alltoall",
     "broadcast": "bcast",
 }
+PATH_NAMES = {"same_socket": "socket", "cross_socket": "node", "same_node": "node"}
+PATH_NAMES |= {"intra_node": "node", "inter_node": "network"}
 NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?", re.IGNORECASE)
 
 # The cells of a row, by the titles of their columns.
 Row = dict[str, str]
+
+
+class Setting(TypedDict, total=False):
+    """How a benchmark was run. Most keys are the fields of a `Curve`."""
+
+    pattern: str
+    path: str
+    buffer: Device
+    ranks: int
+    ranks_per_node: int
+    window: int
+    group_of_rank: tuple[int, ...]
+    nodes: int
+    pairs: int
 
 
 class NotUsed(Exception):
@@ -34,12 +52,12 @@ class OutputTable:
     """One benchmark's rows, and as much of its setting as the file states."""
 
     origin: str
-    setting: dict[str, Any] = field(default_factory=dict)
+    setting: Setting = field(default_factory=Setting)
     rows: list[tuple[int, float]] = field(default_factory=list)
     # Whether a size counts all the blocks of a collective, instead of one.
     is_total: bool = False
-    # What the file only suggests, and so gives way to an option.
-    likely: dict[str, Any] = field(default_factory=dict)
+    # What the file only suggests. The user's options override it.
+    likely: Setting = field(default_factory=Setting)
     notices: list[str] = field(default_factory=list)
 
     def add_row(self, size: str, seconds: float) -> None:
@@ -71,3 +89,20 @@ class OutputTable:
 def pattern_named(name: str) -> str | None:
     letters = re.sub("[^a-z]", "", name.lower())
     return BENCHMARKS.get(letters) or BENCHMARKS.get(letters.removesuffix("latency"))
+
+
+def checked_setting(given: Mapping[str, object]) -> Setting:
+    """From a CSV file's cells or the user's options, with each name as a `Curve` spells it."""
+    return cast(Setting, {key: _checked(key, str(value).lower()) for key, value in given.items()})
+
+
+def _checked(key: str, cell: str) -> int | str:
+    allowed = {"pattern": (*PATTERNS, *COLLECTIVES), "path": PATHS, "buffer": ("host", "gpu")}
+    if key not in allowed:
+        if not cell.isdecimal() or not 0 < int(cell[:9]) < 1 << 24:
+            raise InputError(f"{key} is {cell!r:.40}, which is not a whole number from 1")
+        return int(cell)
+    value = pattern_named(cell) if key == "pattern" else PATH_NAMES.get(cell, cell)
+    if value not in allowed[key]:
+        raise InputError(f"{cell!r:.40} is not one of {', '.join(allowed[key])}")
+    return value

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pdes.errors import InputError
-from pdes.study.table import Row, Sheet, read_sheet
+from pdes.study.table import AMBIGUOUS, IS_AMBIGUOUS, Row, Sheet, read_sheet
 
 MAX_RUNS = 1000
 COUNTS = ("ranks", "ranks_per_node")
@@ -25,10 +25,10 @@ class Run:
 
 
 def read_runs(path: Path) -> list[Run]:
-    """A column that is not ours or a phase is a parameter. An empty cell leaves its default."""
+    """Any column but `OWN_COLUMNS` and the phases is a parameter. An empty cell is its default."""
     sheet = read_sheet(path, re.compile(f"runtime_s|{PHASE_COLUMN.pattern}"), "ranks and runtime_s")
-    if "ranks" not in sheet.columns:
-        raise InputError(f"{path}: it has no column called ranks")
+    if missing := {"ranks", "runtime_s"} - set(sheet.columns):
+        raise InputError(f"{path}: it has no column called {min(missing)}")
     if not 1 <= len(sheet.rows) <= MAX_RUNS:
         raise InputError(f"{path}: it has {len(sheet.rows):,} runs, not 1 to {MAX_RUNS:,}")
     places = (f"{path}, line {line}" for line in sheet.lines)
@@ -47,6 +47,9 @@ def _run(sheet: Sheet, row: Row, origin: str) -> Run:
         number = sheet.number(row[name], name) if sheet.decimal_mark == "," else None
         return row[name] if number is None else number
 
+    for name, cell in row.items():
+        if AMBIGUOUS.fullmatch(cell) and sheet.number(cell, name) is None:
+            raise InputError(f"{origin}: {name} is {cell!r}, which {IS_AMBIGUOUS}")
     others = [name for name in row if row[name] and name not in OWN_COLUMNS]
     params = {name: parameter(name) for name in others if not PHASE_COLUMN.fullmatch(name)}
     phases_s = {

@@ -1,8 +1,8 @@
 """A lower bound on a workload's runtime, which all designs with the same NICs share.
 
-It is the runtime on an *ideal switch*. The nodes, their NICs and the links out of those are the
-design's own. All the rest is taken away: every route has the two hops that none can do without,
-and the link to each node is as wide as all the NICs together.
+It is the runtime on an *ideal switch*. The nodes, their NICs and their links into the switch are
+the design's own. Every route has two hops, the fewest possible, and the link from the switch to
+each node is as wide as all the NICs together.
 """
 
 from dataclasses import replace

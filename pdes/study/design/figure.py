@@ -67,7 +67,7 @@ def _checked(table: pd.DataFrame) -> pd.DataFrame:
         )
     if wrong := [name for name in numbers if not pd.api.types.is_numeric_dtype(table[name])]:
         raise InputError(f"the column {wrong[0]} should hold only numbers")
-    designs = table.assign(**{name: table[name].fillna("").astype(str) for name in TEXTS})
+    designs = table.assign(**{name: table[name].astype("string").fillna("") for name in TEXTS})
     listed = listed_designs(designs)
     if listed.empty or listed[["cost", "power_w", "runtime_s"]].isna().any(axis=None):
         raise InputError("a pareto figure needs a front, with a cost, power and runtime for each")

@@ -10,7 +10,7 @@ from pdes.study.design.keys import Limits
 from pdes.study.design.search import Candidate, Search
 from pdes.study.digits import rounded
 from pdes.study.sweep.design import as_json
-from pdes.study.table import RANGE, Row
+from pdes.study.table import RANGE, Row, notices_of
 
 DIGITS = 3
 MAX_RUN_NOTICES = 4
@@ -66,10 +66,10 @@ class Findings:
         return f"{text}. The cheapest of those is {_in_words(cheapest)}, at {cost} and {time}."
 
     def shares_text(self) -> str:
+        rows, total_s = self.answer.rows, self.answer.least_s
         shares = [
-            f"{job.name} {job.weight * float(row['runtime_s']) / self.answer.least_s:.0%}"
+            f"{job.name} {job.weight * float(rows[job.name]['runtime_s']) / total_s:.0%}"
             for job in self.search.jobs
-            for row in [self.answer.rows[job.name]]
         ]
         low, high = (
             self._amount("runtime", self.search.mixed_s(self.answer, end)) for end in RANGE
@@ -80,8 +80,7 @@ class Findings:
         )
 
     def notices(self) -> list[str]:
-        texts = [row.get("notices", "") for row in self.answer.rows.values()]
-        counts = Counter(notice for text in texts for notice in text.split(" | ") if notice)
+        counts = Counter(notice for row in self.answer.rows.values() for notice in notices_of(row))
         notices = [notice for notice, _ in counts.most_common(MAX_RUN_NOTICES)]
         for name, share in self.search.undercuts.items():
             if share < 1:
@@ -108,11 +107,9 @@ class Findings:
         return rows
 
     def _best_of_each(self) -> list[Candidate]:
-        """Of each design's rules, the fastest that was simulated whole, or else the likeliest."""
-        worst_first = sorted(self.search.candidates, key=lambda c: (not c.is_whole, c.least_s))[
-            ::-1
-        ]
-        return list({one.design: one for one in worst_first}.values())
+        """Each design's fastest rule that ran every workload, or else its lowest bound."""
+        ranked = sorted(self.search.candidates, key=lambda one: (not one.is_whole, one.least_s))
+        return list({one.design: one for one in reversed(ranked)}.values())
 
     def _results(self, one: Candidate) -> dict[str, object]:
         values: dict[str, object] = {"status": self._status(one), "error": one.error}

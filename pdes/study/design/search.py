@@ -1,9 +1,10 @@
 """Finds the front of cost against runtime, and simulates only what could change it.
 
-A *candidate* is a design with one of its routing rules. Its runtime is at least the sum of its
-simulated workloads' times and the others' bounds. The search finds the front of those sums, and
-simulates one more workload for each candidate on it. When all on it have been simulated whole,
-no other can join it, because a sum only grows.
+A *candidate* is a design with one of its routing rules. Its runtime has a lower bound: the times of
+the workloads simulated so far, plus the bounds of the others. The search finds the front of those
+lower bounds, and simulates one more workload for each candidate on it. It stops when every
+candidate on the front is *whole*, with all its workloads simulated. No other can then join the
+front, because a lower bound only rises.
 """
 
 import math
@@ -51,7 +52,7 @@ class Candidate:
 
 
 def front_of(candidates: Iterable[Candidate], least_gain: float, limits: Limits) -> list[Candidate]:
-    """From the cheapest on, each that gains enough on the last or first meets the limit."""
+    """In order of cost, each that beats the last by `least_gain` or is first within the limit."""
     front, last_s, limit_s = [], math.inf, limits.runtime or math.inf
     for one in sorted(candidates, key=lambda one: (one.cost, one.least_s)):
         if one.least_s < last_s * (1 - least_gain) or one.least_s <= limit_s < last_s:
@@ -61,7 +62,7 @@ def front_of(candidates: Iterable[Candidate], least_gain: float, limits: Limits)
 
 
 def nearest_of(candidates: Iterable[Candidate], limits: Limits) -> list[Candidate]:
-    """The one that passes its worst limit by the least share, if there is any."""
+    """The candidate whose largest excess over a limit is smallest, unless all have failed."""
     working = [one for one in candidates if not one.error]
     return sorted(working, key=lambda c: (max(c.shares_of(limits).values()), c.cost, c.least_s))[:1]
 
@@ -71,7 +72,7 @@ class Search:
         self.file, self.jobs, self.runs = file, jobs, runs
         self.candidates = [Candidate(design, rule) for design in designs for rule in design.rules]
         self.bound_runs = 0
-        # For each workload, the least that a run has taken of its bound, if any took less.
+        # For each workload, the lowest ratio of a run's time to its bound, up to 1.
         self.undercuts = {job.name: 1.0 for job in jobs}
         # How far runs lay above their bounds, for each kind of run in `_kinds`.
         self.gaps_s: dict[tuple[object, ...], list[float]] = defaultdict(list)
@@ -108,7 +109,7 @@ class Search:
         return max(math.hypot(*errors_s), (RUN_TO_RUN[1] - 1) * candidate.least_s)
 
     def _find_bounds(self, candidates: list[Candidate]) -> None:
-        """A mapping that searches groups the ranks anew on each network, so it has no bound."""
+        """An optimised mapping differs on each network, so such a workload has no bound."""
         jobs = [job for job in self.jobs if job.point.values["mapping"] not in OPTIMISERS]
         choices = {one.design.choice.links: one.design.choice for one in candidates}
         points: dict[tuple[str, str], Point] = {}
@@ -127,7 +128,7 @@ class Search:
             self._add_up(one)
 
     def _next_job(self, candidate: Candidate) -> Job:
-        """The one that is likely to raise its sum the most, to judge by the runs most like it."""
+        """The workload likely to raise the lower bound most, judging by similar runs."""
 
         def promise_s(job: Job) -> float:
             alike = (self.gaps_s[kind] for kind in _kinds(candidate, job) if kind in self.gaps_s)
@@ -169,7 +170,7 @@ class Search:
 
 
 def _kinds(candidate: Candidate, job: Job) -> list[tuple[object, ...]]:
-    """Ever wider kinds of run that this one belongs to."""
+    """The groups of similar runs that this one belongs to, from the narrowest to the widest."""
     choice = candidate.design.choice
     traits = job.name, choice.kind, candidate.rule, choice.taper, choice.nics
     return [traits[:end] for end in range(len(traits), 0, -1)]

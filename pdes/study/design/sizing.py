@@ -1,4 +1,4 @@
-"""The wirings of each topology that hold so many NICs, within a radix and a taper.
+"""The wirings of each topology that hold a given number of NICs, within a radix and a taper.
 
 The *taper* means the same for all. If every NIC sends evenly to all the others by minimal routes,
 no class of link between switches is offered more than `taper` times what one NIC sends.

@@ -31,7 +31,7 @@ INNER_LINKS = ("switch_link", "global_link")
 
 
 class Choice(NamedTuple):
-    """One value of each of the choices, but for the routing rule."""
+    """One value of each of the choices, except the routing rule."""
 
     topology: str
     radix: int
@@ -190,8 +190,8 @@ def _notices(file: DesignFile, unbuildable: list[Choice], repeats: int) -> list[
         for key in inner
         if getattr(network, key).bandwidth not in (None, network.link.bandwidth)
     ]
-    if dropped := dropped + [
-        key for key in ("changed_links", "parameters") if getattr(network, key)
-    ]:
-        notices.append(f"The designs do not keep the machine's network.{', '.join(dropped)}.")
+    dropped += [key for key in ("changed_links", "parameters") if getattr(network, key)]
+    if dropped:
+        names = ", ".join(f"network.{key}" for key in dropped)
+        notices.append(f"The designs do not keep the machine's {names}.")
     return notices

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -33,9 +33,10 @@ PREDICTED = "predicted"
 # Values that span more than this factor get a logarithmic axis.
 LINEAR_SPAN = 7
 BAND_ALPHA = 0.2
-IDEAL: dict[str, Any] = {"linestyle": (0, (1, 2)), "linewidth": 1.2, "zorder": 1.5}
-CROSSED: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 6, "color": "black"}
-HOLLOW: dict[str, Any] = {"linestyle": "", "markersize": 8, "markerfacecolor": "none"}
+Look = dict[str, object]  # a line's properties
+IDEAL: Look = {"linestyle": (0, (1, 2)), "linewidth": 1.2, "zorder": 1.5, "color": GREY}
+CROSSED: Look = {"linestyle": "", "marker": "x", "markersize": 6, "color": "black"}
+HOLLOW: Look = {"linestyle": "", "markersize": 8, "markerfacecolor": "none"}
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def efficiency_figure(data: Data, request: FigureRequest) -> Canvas:
                     ideal = _ideal(times.groupby(level=0).mean(), times.index, series.scaling)
                     panel.draw_measured(series, ideal / times.to_numpy())
         axes = panel.axes
-        panel.extras["ideal"] = axes.axhline(1, color=GREY, **IDEAL)
+        panel.extras["ideal"] = _styled(axes.axhline(1), IDEAL)
         _x_axis(panel, x)
         axes.set_ylabel("Parallel efficiency")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -121,8 +122,8 @@ def latency_figure(data: Data, request: FigureRequest) -> Canvas:
             limits.append(limit)
         axes.set(xlabel=data.axis_label(x), xlim=(0, None))
         _y_axis(panel, y, is_log=False if y == "accepted_load" else None)
-        finish_curves(axes, cast(list[Line2D], list(panel.lines.values())), limits)
-    panel.extras["all accepted"] = axes.axline((0, 0), slope=1, color=GREY, **IDEAL)
+        finish_curves(axes, list(panel.lines.values()), limits)
+    panel.extras["all accepted"] = _styled(axes.axline((0, 0), slope=1), IDEAL)
     panel.add_legend()
     figure.suptitle(titled("Latency against load", data.subject()))
     return figure
@@ -173,11 +174,16 @@ def _ideal(runtime: pd.Series, sizes: pd.Index, scaling: str | None) -> pd.Serie
     """Perfect scaling from the smallest size."""
     if not scaling:
         raise InputError(
-            "efficiency needs a sweep over ranks or nodes. If this is one, its workload has no "
-            "compute to tell its scaling by: give --scaling weak or strong"
+            "efficiency needs a sweep over ranks or nodes. If the workload has no compute, "
+            "also give --scaling weak or strong"
         )
     exponent = -1 if scaling == "strong" else 0
     return pd.Series(runtime.iloc[0] * (sizes.to_numpy() / runtime.index[0]) ** exponent, sizes)
+
+
+def _styled(line: Line2D, look: Look) -> Line2D:
+    line.set(**look)
+    return line
 
 
 class Panel:
@@ -187,13 +193,13 @@ class Panel:
         self.data, self.axes, self.members = data, axes, members
         keys = [series.key for series in members]
         self.shared = {n: v for n, v in keys[0].items() if all(key[n] == v for key in keys)}
-        self.lines: dict[str, Artist] = {}
+        self.lines: dict[str, Line2D] = {}
         self.extras: dict[str, Artist] = {}
 
     def own_key(self, series: Series) -> dict[str, Cell]:
         return {name: value for name, value in series.key.items() if name not in self.shared}
 
-    def look(self, series: Series) -> dict[str, Any]:
+    def look(self, series: Series) -> Look:
         """With several columns, the first sets the colour and the rest the marker and dashes."""
         keys = [tuple(self.own_key(member).values()) for member in self.members]
         own = tuple(self.own_key(series).values())
@@ -205,8 +211,11 @@ class Panel:
             "linestyle": DASHES[(rest + first // len(COLOURS)) % len(DASHES)],
         }
 
+    def plot(self, values: pd.Series, look: Look) -> Line2D:
+        return _styled(self.axes.plot(values)[0], look)
+
     def draw(self, series: Series, spread: pd.DataFrame) -> None:
-        (line,) = self.axes.plot(spread["mean"], **self.look(series))
+        line = self.plot(spread["mean"], self.look(series))
         self.lines[self.data.describe(self.own_key(series)) or PREDICTED] = line
         if (spread["min"] != spread["max"]).any():
             low, high, colour = spread["min"], spread["max"], line.get_color()
@@ -226,9 +235,9 @@ class Panel:
             look = {"color": self.look(series)["color"], "zorder": 1}
             look["alpha"] = BAND_ALPHA / math.sqrt(len(self.members))
             if len(ends) > 1:
-                self.axes.fill_between(ends.index, low, high, linewidth=0, **look)
+                self.axes.fill_between(ends.index, low, high, linewidth=0).set(**look)
             else:
-                self.axes.vlines(ends.index, low, high, linewidth=8, **look)
+                self.axes.vlines(ends.index, low, high, linewidth=8).set(**look)
             self.extras["likely range (9 in 10)"] = Patch(color=GREY, alpha=BAND_ALPHA, linewidth=0)
 
     def mark_saturated(self, series: Series, values: pd.Series, x: str) -> None:
@@ -236,19 +245,19 @@ class Panel:
         rows = series.rows
         if "saturated" in rows and rows["saturated"].any():
             places = self.data.numbers(rows[rows["saturated"] == 1], x).unique()
-            (self.extras["saturated"],) = self.axes.plot(values.loc[places], **CROSSED)
+            self.extras["saturated"] = self.plot(values.loc[places], CROSSED)
 
     def draw_ideal(self, series: Series, runtime: pd.Series) -> None:
         ideal = _ideal(runtime, runtime.index, series.scaling)
         is_alone = len(self.members) == 1
-        colour = GREY if is_alone else self.look(series)["color"]
+        look = IDEAL if is_alone else IDEAL | {"color": self.look(series)["color"]}
         if series.scaling == "weak":  # from edge to edge, or a perfect result would hide it
-            self.axes.axhline(ideal.iloc[0], color=colour, **IDEAL)
+            _styled(self.axes.axhline(ideal.iloc[0]), look)
         elif len(self.members) <= MAX_IDEAL_SLOPES:
-            self.axes.plot(ideal, color=colour, **IDEAL)
+            self.plot(ideal, look)
         elif series is max(self.members, key=lambda member: member.rows["runtime_s"].max()):
-            self.axes.plot(ideal, color=GREY, **IDEAL)
-        self.extras["ideal"] = Line2D([], [], color=GREY, **IDEAL)
+            self.plot(ideal, IDEAL)
+        self.extras["ideal"] = _styled(Line2D([], []), IDEAL)
         if is_alone and len(runtime) > 1:
             share, size = ideal.iloc[-1] / runtime.iloc[-1], runtime.index[-1]
             self.lines = {
@@ -259,12 +268,12 @@ class Panel:
         look = self.look(series) | HOLLOW
         if len(self.members) == 1:
             look["color"] = "black"
-        self.axes.plot(values, **look)
-        self.extras["measured"] = Line2D([], [], color="black", marker="o", **HOLLOW)
+        self.plot(values, look)
+        self.extras["measured"] = _styled(Line2D([], [], color="black", marker="o"), HOLLOW)
 
     @property
     def entries(self) -> dict[str, Artist]:
-        return self.lines | self.extras
+        return {**self.lines, **self.extras}
 
     def add_legend(self) -> None:
         axes, entries = self.axes, self.entries

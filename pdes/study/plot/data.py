@@ -165,7 +165,7 @@ def understand(table: pd.DataFrame) -> Data:
     if rows.empty:
         raise InputError("the table has no finished points")
     if "scaling" in rows:
-        rows["scaling"] = rows["scaling"].fillna("")
+        rows["scaling"] = rows["scaling"].astype("string").fillna("")
     unswept = _unswept_settings(rows)
     axes: list[str] = []
     distinct = 1
@@ -195,7 +195,7 @@ def _candidates(rows: pd.DataFrame) -> list[str]:
 
 
 def _unswept_settings(rows: pd.DataFrame) -> dict[str, list[Cell]]:
-    """A table that joins several sweeps may differ in what none of them has a column for."""
+    """Settings with no column of their own, which may differ if the table joins several sweeps."""
     columns: dict[str, list[Cell]] = {}
     for source in ("overrides", "params"):
         with suppress(KeyError, TypeError, ValueError):
@@ -217,10 +217,10 @@ def scaling_of(rows: pd.DataFrame, size: str) -> str | None:
     if len(compute) < 2 or not (compute > 0).all():
         return None
     exponents = compute.map(math.log).diff() / compute.index.to_series().map(math.log).diff()
-    # Fixed costs flatten a strong series at the end, but nothing steepens a weak one.
+    # Fixed costs may flatten the end of a strong series, so one steep step is enough.
     if exponents.min() <= WEAK_EXPONENT:
         return "strong"
-    # They can flatten all of it. Then the figure of merit shows that the total work is the same.
+    # If they flatten all of it, the figure of merit still shows that the total work is constant.
     work = rows["merit"] * rows["runtime_s"] if "merit" in rows else pd.Series()
     return "strong" if _is_level(work) and not _is_level(compute) else "weak"
 

@@ -67,6 +67,15 @@ def test_a_measured_phase_tells_two_values_apart_in_one_run(folder):
     assert estimates[1].value.startswith("1.99")
 
 
+def test_the_saved_machine_keeps_an_override_of_the_app_and_finds_its_parent(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    write_runs(folder, 1, 2, efficiency=0.25, work=2e9)
+    overrides = {"apps.solver.work": 2e9}
+    pdes.calibrate_app("ours.yaml", "~/runs.csv", "solver.py", overrides=overrides).save("~/f.yaml")
+    values = pdes.load_machine("f.yaml").apps["solver"]
+    assert values == {"work": 2e9, "efficiency": pytest.approx(0.25, rel=0.01)}
+
+
 def test_a_trace_gets_a_scale_for_its_compute(folder, cli):
     assert (
         cli("convert", "solver.py", "--machine", "ours.yaml", "--ranks", 4, "-o", "t.npz").status
@@ -83,6 +92,9 @@ def test_a_trace_gets_a_scale_for_its_compute(folder, cli):
     ("text", "options", "message"),
     [
         ("nodes,runtime_s\n2,1\n", [], "no column called ranks"),
+        ("ranks,phase_solve_s\n2,1\n", [], "no column called runtime_s"),
+        ("ranks;runtime_s\n2;1,625\n", [], "runtime_s is '1,625', which may be a fraction"),
+        ("ranks;runtime_s;work\n2;1;1,500\n", [], "work is '1,500', which may be a fraction"),
         ("ranks,runtime_s\n2,1\n4,-1\n", [], "line 3: runtime_s must be"),
         ("ranks,runtime_s\n2.5,1\n", [], "line 2: ranks must be a whole number"),
         ("ranks,runtime_s,wrok\n2,1,5\n", [], "Did you mean work?"),

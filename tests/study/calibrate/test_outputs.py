@@ -237,3 +237,14 @@ def test_another_algorithm_is_found_where_the_machines_fails(file):
 def test_an_option_that_would_have_no_effect_is_refused(file, option):
     with pytest.raises(pdes.InputError, match="would have no effect"):
         pdes.calibrate("dgx-h100", file(GPU_BANDWIDTH), **option)
+
+
+def test_an_override_inside_a_list_that_is_fitted_is_kept(file):
+    ours = file("extends: fat-tree\nmpi: {protocols: [{path: node, latency: 1 us}]}", "ours.yaml")
+    fit = pdes.calibrate(ours, file(LATENCY), overrides={"mpi.protocols.0.latency": "3 us"})
+    assert fit.machine.mpi.protocols[0].latency == 3e-6
+
+
+def test_an_unknown_setting_is_named(file):
+    with pytest.raises(pdes.InputError, match="'rack' is not one of socket, node, network"):
+        pdes.calibrate("fat-tree", file(LATENCY), path="rack")
