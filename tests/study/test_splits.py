@@ -56,10 +56,13 @@ def test_what_cannot_be_ranked_is_refused(params, problem):
 
 def test_the_engine_options_reach_each_simulation(cli):
     small = ["layers=2", "hidden=256", "vocab=64", "seq=16", "global_batch=16", "cp=1"]
-    small.append("steps=3000")  # enough to fast-forward
     words = [*WORDS, "--top", 1, "--json", *(word for one in small for word in ("-p", one))]
-    usual = json.loads(cli(*words).out)
-    whole = json.loads(cli(*words, "--every-step", "--workers", 2, "--sync", "conservative").out)
-    assert usual["simulated_share"] < whole["simulated_share"] == 1
-    assert (whole["engine"]["workers"], whole["engine"]["sync"]) == (2, "conservative")
-    assert whole["runtime_s"] == pytest.approx(usual["runtime_s"], rel=0.01)
+
+    def best(*more):
+        return json.loads(cli(*words, *more).out)
+
+    engine = best("--workers", 2, "--sync", "conservative")["engine"]
+    assert (engine["workers"], engine["sync"]) == (2, "conservative")
+    skipped, whole = best("-p", "steps=3000"), best("-p", "steps=3000", "--every-step")
+    assert skipped["simulated_share"] < whole["simulated_share"] == 1
+    assert skipped["runtime_s"] == pytest.approx(whole["runtime_s"], rel=0.01)
