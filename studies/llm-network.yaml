@@ -7,12 +7,14 @@ params: {model: llama3-70b, tp: 8, pp: 8, global_batch: 1024}
 set: {network.nodes: 512, network.radix: 64, network.down: null, network.up: null}
 vary:
   network.taper: [1, 7]
+# RoCE runs with PFC alone, because trains this long make DCQCN cut its rates far too much.
 cases:
   rails, InfiniBand: {network.rail_optimised: true}
-  rails, RoCE, spraying: {network.transport.kind: roce, network.routing: spray}
-  rails, RoCE, ECMP: {network.transport.kind: roce, network.routing: ecmp}
+  rails, RoCE, spraying: &roce
+    network.transport.kind: roce
+    network.transport.congestion_control: none
+    network.routing: spray
+  rails, RoCE, ECMP: {<<: *roce, network.routing: ecmp}
   plain, InfiniBand: {network.rail_optimised: false}
-  plain, RoCE, spraying:
-    {network.rail_optimised: false, network.transport.kind: roce, network.routing: spray}
-  plain, RoCE, ECMP:
-    {network.rail_optimised: false, network.transport.kind: roce, network.routing: ecmp}
+  plain, RoCE, spraying: {<<: *roce, network.rail_optimised: false}
+  plain, RoCE, ECMP: {<<: *roce, network.rail_optimised: false, network.routing: ecmp}
