@@ -34,6 +34,7 @@ EVENTS_BETWEEN_CHECKS = 8  # of the room in the pools
 EVENT_ROOM = EVENTS_BETWEEN_CHECKS * MOST_SCHEDULED
 SAVED_ROOM = EVENTS_BETWEEN_CHECKS * MOST_SAVED_WORDS
 RECENT_SAVES = 64
+CACHED_EVENTS = 4000
 RINGS = {"history": EVENTS_BETWEEN_CHECKS, "saved": SAVED_ROOM, "sent": EVENT_ROOM}
 ENTRY_WORDS = Entry.dtype.itemsize // WORD_BYTES
 
@@ -117,6 +118,9 @@ class Engine(Present):
     inbox_count: int
     batch_sizes: Table[int]
 
+    # With fewer events pending, the model's state is taken to fit in the processor's cache.
+    prefetch_from: int
+
     gvt_ps: int
     # The earliest time that this worker still has to handle, or has sent in this round.
     earliest_ps: int
@@ -155,7 +159,7 @@ class Engine(Present):
         assert len(owner) <= MAX_LPS, "an event's order has no room for its sender"
         self.queue, self.window = Queue(), Window()
         self.owner, self.worker, self.workers = owner, worker, workers
-        self.lookahead_ps = lookahead_ps
+        self.lookahead_ps, self.prefetch_from = lookahead_ps, CACHED_EVENTS
         self.event_words = largest_event.dtype.itemsize // WORD_BYTES
         self.remote_words = ENTRY_WORDS + self.event_words
         self.serial = self.history_start = self.history_end = 1

@@ -29,7 +29,6 @@ from pdes.engine.window import count_event, is_in_burst
 from pdes.jit import copy_record, inline, new_record, prefetch
 
 ROUND_OVER, PAUSED, NEEDS_ROOM = range(3)
-CACHED_EVENTS = 4000  # a model with fewer pending fits in the processor's cache
 # How many events before its turn each stage of an event's prefetching runs.
 RECORD_DISTANCE, STATE_DISTANCE, POINTER_DISTANCE = 15, 8, 3
 
@@ -88,7 +87,7 @@ def _step(model: Model, safe_before_ps: int) -> None:
     if is_anti_message(entry):
         annihilate(engine, entry)
         return
-    if engine.queue.count + engine.uncommitted > CACHED_EVENTS:
+    if engine.queue.count + engine.uncommitted > engine.prefetch_from:
         _prefetch_coming_events(model)
     engine.now_ps, engine.lp, engine.order = entry.time_ps, entry.lp, entry.order
     count_event(engine.window, entry.time_ps, engine.lookahead_ps)

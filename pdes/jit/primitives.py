@@ -158,6 +158,16 @@ def bit_length(value: int) -> int:
     return value.bit_length()
 
 
+def _quotient(typing: Any, dividend: Any, divisor: Any) -> Any:
+    return types.int64(types.int64, types.int64), lambda _, builder, __, pair: builder.udiv(*pair)
+
+
+@_compiled_as(_quotient)
+def quotient(dividend: int, divisor: int) -> int:
+    """`//` without its tests of signs. It needs a dividend from 0, and a divisor from 1."""
+    return dividend // divisor
+
+
 def _wrapping_product(typing: Any, first: Any, second: Any) -> Any:
     return types.int64(types.int64, types.int64), lambda _, builder, __, pair: builder.mul(*pair)
 

@@ -11,11 +11,14 @@ from pdes.mpi.envelopes import RESUMES, Envelope, Resumption
 from pdes.mpi.lanes import NONE, Lane
 from pdes.mpi.matching import is_collective, message_key, order_key
 from pdes.mpi.ranks import Ranks
-from pdes.network.events import ARRIVES, CREDIT_RETURNS, PORT_WAKES, Packet, PortEvent
+from pdes.network.events import ARRIVES, CREDIT_RETURNS, IN_ORDER, PORT_WAKES, Packet, PortEvent
 from pdes.network.fabric import port_count
 from pdes.network.interconnect import Interconnect
+from pdes.network.interface import TRAIN
 from pdes.network.port_queues import first_cell, next_in_turn
 from pdes.network.router import Router
+from pdes.network.trains import TrainRouter
+from pdes.nic.nics import partial_key
 
 FEW_PORTS = 12  # so few that it pays to fetch all, before the route is known
 CHANNELS_IN_A_LINE = 2
@@ -27,11 +30,15 @@ def prefetch_state(mpi: Ranks, net: Interconnect, lp: int, event: Event) -> None
     if event.kind == CREDIT_RETURNS or event.kind == PORT_WAKES:
         index = view(event, PortEvent).port
         prefetch(net.waiting_packets.free_lists[lp])
-        _prefetch_ports(net, index, index + 1)
+        _prefetch_port(net, index)
     elif event.kind == RESUMES:
         resumption = view(event, Resumption)
         _prefetch_rank(mpi, lp, resumption.rank)
         prefetch(mpi.lanes[resumption.lane])
+    elif envelope.target == lp and _has_more_to_come(envelope):
+        _prefetch_port(net, envelope.in_port)
+        prefetch(mpi.nics.nodes[lp])
+        prefetch_roots(mpi.nics.partial_messages, lp, lp)
     elif envelope.target == lp:
         _prefetch_rank(mpi, lp, envelope.receiver)
         prefetch(mpi.nics.nodes[lp])
@@ -41,10 +48,24 @@ def prefetch_state(mpi: Ranks, net: Interconnect, lp: int, event: Event) -> None
             who, what = message_key(envelope)
             prefetch_spare_root(mpi.index, envelope.receiver, who, what)
     elif event.kind == ARRIVES:
-        _prefetch_ports(net, envelope.in_port, envelope.in_port + 1)
+        _prefetch_port(net, envelope.in_port)
         prefetch(net.waiting_packets.free_lists[lp])
         if port_count(net, lp) <= FEW_PORTS:
             _prefetch_ports(net, net.port_start[lp], net.port_start[lp + 1])
+
+
+@inline
+def _has_more_to_come(packet: Packet) -> bool:
+    return packet.kind == ARRIVES and packet.unit_bytes < packet.left_bytes
+
+
+@inline
+def _prefetch_port(net: Interconnect, index: int) -> None:
+    prefetch(net.ports[index])
+    prefetch(net.channels[index * net.port_channels])
+    prefetch(net.channels[(index + 1) * net.port_channels - 1])
+    if net.fidelity == TRAIN:
+        prefetch(view(net, TrainRouter).histories[2 * index * net.channel_count])
 
 
 @inline
@@ -73,7 +94,12 @@ def prefetch_what_state_names(mpi: Ranks, net: Interconnect, lp: int, event: Eve
     elif event.kind == RESUMES:
         _prefetch_send(mpi, mpi.lanes[view(event, Resumption).lane])
     elif view(event, Packet).target == lp:
-        _prefetch_match(mpi, view(event, Envelope))
+        envelope = view(event, Envelope)
+        if event.kind == ARRIVES and not envelope.traits & IN_ORDER:
+            who, what = partial_key(envelope)
+            prefetch_item(mpi.nics.partial_messages, lp, who, what)
+        if not _has_more_to_come(envelope):
+            _prefetch_match(mpi, envelope)
     elif event.kind == ARRIVES:
         prefetch(net.waiting_packets.cells[net.waiting_packets.free_lists[lp].first])
 

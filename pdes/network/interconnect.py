@@ -5,7 +5,7 @@ from typing import Protocol
 from pdes.common.records import Record
 from pdes.engine.core import Engine
 from pdes.engine.pool import Cell, Pool
-from pdes.jit import Table, inline
+from pdes.jit import Table, inline, quotient
 from pdes.network.events import Packet, carried_bytes
 from pdes.network.fabric import Fabric, Port
 from pdes.network.topology import LINK
@@ -82,7 +82,7 @@ def is_striped(net: Interconnect, packet: Packet) -> bool:
 def packets_in(net: Interconnect, size_bytes: int) -> int:
     if size_bytes <= net.payload_bytes:
         return 1
-    return (size_bytes + net.payload_bytes - 1) // net.payload_bytes
+    return quotient(size_bytes + net.payload_bytes - 1, net.payload_bytes)
 
 
 @inline
@@ -91,7 +91,8 @@ def on_wire_bytes(net: Interconnect, size_bytes: int) -> int:
     full = packets_in(net, size_bytes) - 1
     last_bytes = max(size_bytes - full * net.payload_bytes, net.minimum_bytes)
     if net.granule_bytes > 1:
-        last_bytes += -last_bytes % net.granule_bytes
+        last_bytes = quotient(last_bytes + net.granule_bytes - 1, net.granule_bytes)
+        last_bytes *= net.granule_bytes
     return full * (net.payload_bytes + net.header_bytes) + last_bytes + net.header_bytes
 
 

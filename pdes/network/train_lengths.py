@@ -2,7 +2,7 @@
 
 import math
 
-from pdes.jit import inline
+from pdes.jit import inline, quotient
 from pdes.network.events import Packet, carried_bytes
 from pdes.network.interconnect import Interconnect, is_small, packets_in
 from pdes.network.link_kinds import least_queueing_bytes
@@ -40,7 +40,8 @@ def places_of_a_train(net: Interconnect) -> int:
 def bearable_length(net: Interconnect, packet: Packet) -> int:
     """The most packets that one train of this message may have."""
     packets = packets_in(net, carried_bytes(packet))
-    return min(max(packets // net.fewest_trains, net.least_length), packets, net.most_length)
+    length = max(quotient(packets, net.fewest_trains), net.least_length)
+    return min(length, packets, net.most_length)
 
 
 @inline

@@ -224,9 +224,14 @@ def _has_more(packet: Packet) -> bool:
 
 
 @inline
+def partial_key(message: Message) -> tuple[int, int]:
+    return 2 * message.source, message.number + 0
+
+
+@inline
 def _reassemble(nics: Nics, message: Message) -> bool:
     """Count a unit, and say whether it was the last. If so, `tail_ps` is the whole message's."""
-    index, who, what = nics.partial_messages, 2 * message.source, message.number
+    index, (who, what) = nics.partial_messages, partial_key(message)
     place = find(index, nics.engine.lp, who, what)
     partial = view(first_or_new(index, place, who, what, PARTIAL), PartialMessage)
     partial.arrived_bytes += message.unit_bytes

@@ -23,6 +23,7 @@ from pdes.workload.program import Program
 # Pools grow, but that copies them. Room that is never used takes no memory.
 EVENTS_PER_RANK, ITEMS_PER_RANK = 2, 16
 STRETCHES_PER_MESSAGE = 4
+CACHED_PORTS = 2000  # so many, with the packets that wait at them, fill a core's own caches
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
     if plan.optimistic:
         engine.window.open(plan.workers)
     nics = _build_nics(engine, plan)
+    if len(nics.net.ports) > CACHED_PORTS * plan.workers:
+        engine.prefetch_from = 0
     nics.net.seed, nics.net.weights = scenario.seed, scenario.program.weights
     ranks = np.count_nonzero(plan.owner[scenario.node_of_rank] == worker)
     messages, pairs = (
