@@ -3,7 +3,7 @@
 from pdes.engine.core import Engine, event_in, remote_event, take_slot
 from pdes.engine.queue import NEVER, earliest_ps, push, rewind
 from pdes.engine.rollback import is_anti_message
-from pdes.jit import copy_words, kernel
+from pdes.jit import copy_words, inline, kernel
 
 
 @kernel
@@ -24,25 +24,35 @@ def open_inbox(engine: Engine) -> None:
 
 @kernel
 def close_outbox(engine: Engine) -> None:
-    """Sort the outbox into a batch for each worker, keeping the order within each."""
-    engine.earliest_ps = earliest_ps(engine.queue)
-    sizes = engine.batch_sizes
-    for worker in range(engine.workers):
-        sizes[worker] = 0
-    for index in range(engine.outbox_count):
-        entry = remote_event(engine, engine.outbox, index).entry
-        sizes[engine.owner[entry.lp]] += 1
-        engine.earliest_ps = min(engine.earliest_ps, entry.time_ps)
+    """Sort the outbox into a batch for each receiver, keeping the order within each."""
+    _measure_batches(engine)
+    sizes, receivers = engine.batch_sizes, engine.receivers
     # For the sort itself, each size becomes the place of its batch's next event.
     total = 0
-    for worker in range(engine.workers):
-        sizes[worker], total = total, total + sizes[worker]
+    for index in range(engine.receiver_count):
+        sizes[receivers[index]], total = total, total + sizes[receivers[index]]
+    engine.earliest_ps = earliest_ps(engine.queue)
     for index in range(engine.outbox_count):
         remote = remote_event(engine, engine.outbox, index)
         worker = engine.owner[remote.entry.lp]
         copy_words(remote_event(engine, engine.batches, sizes[worker]), remote, engine.remote_words)
         sizes[worker] += 1
-    for worker in range(engine.workers - 1, 0, -1):
-        sizes[worker] -= sizes[worker - 1]
+        engine.earliest_ps = min(engine.earliest_ps, remote.entry.time_ps)
+    for index in range(engine.receiver_count - 1, 0, -1):
+        sizes[receivers[index]] -= sizes[receivers[index - 1]]
     engine.remote_events += engine.outbox_count
     engine.outbox_count = engine.round_events = 0
+
+
+@inline
+def _measure_batches(engine: Engine) -> None:
+    """Find the receivers and their sizes, without a look at any other worker."""
+    for index in range(engine.receiver_count):
+        engine.batch_sizes[engine.receivers[index]] = 0
+    engine.receiver_count = 0
+    for index in range(engine.outbox_count):
+        worker = engine.owner[remote_event(engine, engine.outbox, index).entry.lp]
+        if not engine.batch_sizes[worker]:
+            engine.receivers[engine.receiver_count] = worker
+            engine.receiver_count += 1
+        engine.batch_sizes[worker] += 1

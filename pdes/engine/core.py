@@ -117,6 +117,8 @@ class Engine(Present):
     outbox_count: int
     inbox_count: int
     batch_sizes: Table[int]
+    receivers: Table[int]  # the workers that have a batch, in the order of `batches`
+    receiver_count: int
 
     # With fewer events pending, the model's state is taken to fit in the processor's cache.
     prefetch_from: int
@@ -167,6 +169,7 @@ class Engine(Present):
         self.allocate("faults", len(owner))
         self.allocate("recent_saves", RECENT_SAVES)
         self.allocate("batch_sizes", workers)
+        self.allocate("receivers", workers)
         for name, room in RINGS.items():
             self.allocate(name, 2 * room)
 

@@ -34,7 +34,7 @@ class VirtualExchange:
 
     def _collect(self, engine: Engine) -> None:
         end, rows = 0, engine.batches.reshape(-1, engine.remote_words)
-        for worker in engine.batch_sizes.nonzero()[0].tolist():
+        for worker in engine.receivers[: engine.receiver_count].tolist():
             start, end = end, end + int(engine.batch_sizes[worker])
             route = self.in_flight.setdefault((engine.worker, worker), deque())
             route.append(rows[start:end].copy())
