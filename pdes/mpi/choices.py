@@ -17,6 +17,7 @@ from pdes.mpi.algorithms import (
     find_algorithm,
     is_nccl,
     nccl_tuning,
+    needs_lowest_send,
     needs_teams,
 )
 from pdes.mpi.algorithms.nccl_tuning import Method, Shape
@@ -66,6 +67,7 @@ def _rules(costs: Costs, kind: Collective, choice: Choice, shapes: list[Shape]) 
         "entry_ps": picoseconds(machine.mpi.collective_overhead + choice.overhead),
         "member_ps": picoseconds(choice.overhead_per_rank),
         "needs_teams": needs_teams(kind, choice, machine),
+        "needs_lowest_send": needs_lowest_send(kind, choice),
     }
     if choice.algorithm in machine.network.offload:
         yield fields | _in_network(costs, choice.algorithm, choice)

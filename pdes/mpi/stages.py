@@ -44,6 +44,7 @@ class ChoiceRule(Record):
     on_network: bool
     forms: UInt8
     needs_teams: bool
+    needs_lowest_send: bool
     buffers: UInt8  # a bit for the host and one for the GPU
     power_of_two: bool
     world_only: bool
@@ -132,10 +133,12 @@ def describe_step(collectives: CollectiveTables, lane: Lane, row: Row) -> None:
     call.rank, call.ranks, call.root = lane.position, group.size, lane.root
     call.ranks_per_node = group.ranks_per_node
     _describe_sizes(collectives, lane, row)
-    if collectives.choices[lane.choice].needs_teams:
+    choice = collectives.choices[lane.choice]
+    if choice.needs_teams:
         _describe_teams(collectives, lane)
-    is_in_place = row.kind == ALLTOALLV and row.flags & IN_PLACE != 0
-    call.lowest_send = _lowest_send(collectives, lane) if is_in_place else NONE
+    call.lowest_send = NONE
+    if row.kind == ALLTOALLV and (row.flags & IN_PLACE or choice.needs_lowest_send):
+        call.lowest_send = _lowest_send(collectives, lane)
     begin_step(call, lane.step)
 
 

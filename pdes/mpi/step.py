@@ -56,7 +56,7 @@ class Call(State):
     list_peers: Table[Int32]
     # The sum of all list sizes before each entry.
     bytes_before: Table[int]
-    # In an alltoallv in place, the send to the first member; else -1.
+    # In an alltoallv in place or in order, the send to the first member; else -1.
     lowest_send: int
     # On a torus, all sides but the last of the grid that the job's nodes form.
     sides: Table[int]

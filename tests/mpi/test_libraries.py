@@ -140,3 +140,17 @@ def test_a_choice_for_one_node_serves_the_stages_inside_nodes():
 
     # A rank sends, and its leader then takes in three messages.
     assert runtime_s("11 us") - runtime_s("1 us") == pytest.approx(40e-6, rel=0.02)
+
+
+@pytest.mark.parametrize("members", [[0, 1, 2, 3, 4], [4, 3, 2, 1, 0], [2, 4, 1, 0, 3]])
+@pytest.mark.parametrize("sender", [0, 2, 4])
+def test_an_alltoallv_in_order_starts_at_the_communicator_s_first_member(members, sender):
+    receivers = np.delete(members, sender)
+
+    def app(job):
+        comm = job.split(0, np.argsort(members))
+        job.alltoallv(job.messages(members[sender], receivers, 8), comm=comm)
+
+    keys = {"mpi.collectives.alltoallv": "in-order", "mpi.send_overhead": "1 ms"}
+    finishes_s = run(app, 5, overrides=keys).details.finish_s[receivers]
+    assert finishes_s == pytest.approx([1e-3, 2e-3, 3e-3, 4e-3], rel=0.01)

@@ -73,6 +73,11 @@ def needs_teams(kind: Collective, choice: Choice, machine: Machine) -> bool:
     )
 
 
+def needs_lowest_send(kind: Collective, choice: Choice) -> bool:
+    """Whether a choice sends from the first member up, even in a call that is not in place."""
+    return (kind, choice.algorithm) == (Collective.ALLTOALLV, "in-order")
+
+
 def _choice(**keys: object) -> Choice:
     return Choice.model_construct(None, **keys)  # building its validator would slow every start
 

@@ -89,25 +89,12 @@ def alltoall_in_order(call: Call, step: int) -> bool:
     return True
 
 
-@kernel
-def _lowest_listed_send(call: Call) -> int:
-    """A list goes up from the rank itself, and then on from the first member."""
-    low, high = 0, call.sends
-    while low < high:
-        middle = (low + high) // 2
-        if call.list_peers[call.send_list + middle] >= call.list_peers[call.send_list]:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
 @collective("alltoallv", "in-order")
 def alltoallv_in_order(call: Call, step: int) -> bool:
     if step >= max(call.sends, call.receives):
         return False
     if step < call.sends:
-        listed_send(call, (_lowest_listed_send(call) + step) % call.sends)
+        listed_send(call, (call.lowest_send + step) % call.sends)
     if step < call.receives:
         listed_receive(call, step)
     call.wait = 0
