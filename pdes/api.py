@@ -228,9 +228,8 @@ def _topology(machine: Machine, ranks: int, per_node: int, compact: bool) -> Top
 def _notices(machine: Machine, per_node: int, fidelity: str) -> list[str]:
     notices = [*machine_notices(machine), *change_notices(machine.network, fidelity)]
     if per_node != machine.node.ranks:
-        notices.append(
-            f"A node's hardware is shared by {per_node} ranks instead of {machine.node.ranks}."
-        )
+        use = "used by 1 rank" if per_node == 1 else f"shared by {per_node} ranks"
+        notices.append(f"A node's hardware is {use} instead of {machine.node.ranks}.")
     if fidelity == "analytic":
         slow = any(not change.failed for change in machine.network.changed_links)
         ignored = ", and no slow links" if slow else ""

@@ -16,8 +16,7 @@ from pdes.network.interconnect import (
     packets_in,
 )
 from pdes.network.repairs import Repairable, working_link_ps_per_byte
-from pdes.network.routing import Routing
-from pdes.network.topologies.torus import FULLNESS_LEVELS
+from pdes.network.routing import FULLNESS_LEVELS, Behaviour, Routing
 from pdes.network.topology import GLOBAL_LINK, LINK, SWITCH_LINK
 
 MOST_SPREAD_PORTS = 30
@@ -39,7 +38,7 @@ def follow_rule(net: Analytic, routing: Routing, is_healthy: bool) -> None:
     net.keeps_to_one_route = routing.single_path
     spreads = net.direct and is_healthy and routing.is_minimal and not routing.single_path
     net.most_routes = MOST_SPREAD_PORTS if spreads else 1
-    if spreads and routing.name == "shortest-queue":
+    if spreads and Behaviour.WEIGHS_FULLNESS in routing.behaviour:
         # It keeps to a port until the buffer beyond is a level fuller. Only the last packet of
         # that run shares its time with the next port's first.
         level_bytes = int(net.links["buffer_bytes"][LINK]) / FULLNESS_LEVELS

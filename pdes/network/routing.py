@@ -22,6 +22,7 @@ RULE_ARGUMENTS = (Fabric, int, Packet)
 DISTANCE_ARGUMENTS = (Fabric, int, int)
 WAY_ARGUMENTS = (Fabric, int, int, int, Packet)
 SPARE_CHANNELS = 5
+FULLNESS_LEVELS = 4  # how finely a router tells full buffers from empty ones
 QUEUE_PAIRS, MAX_QUEUE_PAIRS = "queue_pairs", 1 << 16
 FLOWLET_GAP = "flowlet_gap_ns"
 
@@ -33,6 +34,7 @@ class Behaviour(Flag):
     DETOURS = auto()  # it may take a longer route than it must
     WEIGHS_DETOURS = auto()  # the queues at the first router decide whether it does
     FLOWLETS = auto()  # a flow may change its route after a gap between its packets
+    WEIGHS_FULLNESS = auto()  # it tells ports apart only by the buffers' `FULLNESS_LEVELS`
 
 
 Distance = Callable[[Fabric, int, int], int]

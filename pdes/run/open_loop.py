@@ -13,10 +13,6 @@ from pdes.run.plan import Plan
 # about 97% of its capacity.
 GROWTH_SHARE = 0.01
 STANDARD_DEVIATIONS = 3
-SATURATED = (
-    "The network is saturated: it accepts less than is offered, so latency grows with the length "
-    "of the run, and the figures for it are lower bounds."
-)
 
 Totals = NDArray[np.object_]  # Python's integers, which may pass 64 bits
 
@@ -39,6 +35,19 @@ def traffic_figures(plan: Plan, totals: Totals, is_a_link_overloaded: bool) -> d
         "mean_hops": totals[datagrams.HOPS] / count,
         "saturated": is_a_link_overloaded or _backlog_grows(plan, totals, count),
     }
+
+
+def saturation_notice(is_a_link_overloaded: bool) -> str:
+    """One overloaded link may hold back so little that the accepted load hides it."""
+    cause = (
+        "its busiest link is offered more than it can carry"
+        if is_a_link_overloaded
+        else "it accepts less than is offered"
+    )
+    return (
+        f"The network is saturated: {cause}, so latency grows with the length of the run, and the "
+        "figures for it are lower bounds."
+    )
 
 
 def _backlog_grows(plan: Plan, totals: Totals, count: int) -> bool:

@@ -20,7 +20,7 @@ from pdes.network.transport_notices import idle_class_notices
 from pdes.nic.nics import COARSENESS_SCALE
 from pdes.result import CAUSES, Details, EngineReport, Result
 from pdes.run.diagnosis import judge, link_name
-from pdes.run.open_loop import SATURATED, traffic_figures
+from pdes.run.open_loop import saturation_notice, traffic_figures
 from pdes.run.plan import Plan
 from pdes.run.share import COUNTS, Share, exact_sum
 
@@ -65,7 +65,7 @@ def assemble(plan: Plan, shares: Sequence[Share]) -> Result:
     notices += late_change_notices(scenario.machine.network, runtime_s)
     figures = traffic_figures(plan, traffic, is_overloaded) if traffic.any() else None
     if figures and figures["saturated"]:
-        notices.append(SATURATED)
+        notices.append(saturation_notice(is_overloaded))
     path, path_spans = None, spans[:0]
     if scenario.critical_path:
         from pdes.run.critical_path import critical_path

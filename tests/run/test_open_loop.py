@@ -1,6 +1,7 @@
 """Open-loop traffic past saturation is marked wherever it is shown."""
 
 import pytest
+from flow_jobs import machine
 
 import pdes
 from pdes.study.report import write_report
@@ -28,6 +29,14 @@ def test_saturation_is_marked(torus, params, is_saturated):
     result = traffic(torus, **params)
     assert result.to_dict()["traffic"]["saturated"] is is_saturated
     assert any("saturated" in notice for notice in result.notices) == is_saturated
+
+
+def test_the_notice_blames_a_link_that_the_accepted_load_hardly_shows():
+    slow = {"between": ["switch 0.0", "node 0"], "bandwidth": "25 Gb/s"}
+    network = machine({"topology": "fat-tree", "down": [64], "up": [1]}, changed_links=[slow])
+    result = pdes.simulate(network, "synthetic", ranks=64, params={"load": 0.3})
+    assert result.traffic["accepted_load"] > 0.99 * result.traffic["offered_load"]
+    assert any("its busiest link is offered more" in notice for notice in result.notices)
 
 
 def test_the_run_lasts_until_its_last_packet_is_in(torus, tmp_path):

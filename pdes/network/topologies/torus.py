@@ -20,7 +20,7 @@ from pdes.jit import inline
 from pdes.network.events import IN_ORDER, Packet
 from pdes.network.fabric import Fabric, credits_in_use, has_credit, has_failed
 from pdes.network.keys import NetworkKeys, Unchecked, changes_topology, topology_named, without
-from pdes.network.routing import distance_on, way_on
+from pdes.network.routing import FULLNESS_LEVELS, Behaviour, distance_on, way_on, with_behaviour
 from pdes.network.rule_helpers import divide, divisor, load_ps
 from pdes.network.topologies.logical_torus import check_folding, fold, shape_text
 from pdes.network.topology import LINK, Cabling, Topology
@@ -30,7 +30,6 @@ from pdes.plugins import routing_rule, topology
 WRAPS, WORDS = 3, 4
 ADAPTIVE_CHANNEL = 2
 MAX_HOPS = np.iinfo(np.int16).max
-FULLNESS_LEVELS = 4  # how finely a router tells full buffers from empty ones
 
 
 class Partition(Section):
@@ -172,6 +171,7 @@ def adaptive(net: Fabric, here: int, packet: Packet) -> int:
 
 
 @routing_rule("shortest-queue", "torus", channels=3)
+@with_behaviour(Behaviour.WEIGHS_FULLNESS)
 def shortest_queue(net: Fabric, here: int, packet: Packet) -> int:
     """As on Blue Gene: the minimal port with the emptiest buffer beyond it, then the most hops.
 
@@ -366,7 +366,9 @@ def _grid(network: MeshKeys, whole: Partition, nodes_needed: int | None, may_wra
         seen = shape_text(logical)
         result.notices.append(f"The job gets a logical {seen} torus, folded into {sides} nodes.")
     elif part is not whole:
-        result.notices.append(f"The job gets a {sides} {'torus' if any(wrap) else 'mesh'}.")
+        result.notices.append(
+            f"The job gets a {'torus' if any(wrap) else 'mesh'} of {sides} nodes."
+        )
     return result
 
 
