@@ -14,6 +14,7 @@ from pdes.nic.flows import Flow, Signal
 from pdes.nic.transports import find_control
 
 PAGE = (Path(__file__).parents[2] / "docs" / "transports.md").read_text(encoding="utf-8")
+COMMANDS = re.findall(r"^    pdes (.*)", PAGE.replace("\\\n", ""), re.MULTILINE)
 CONTROL = "import pdes\n@pdes.congestion_control('mine')\ndef mine(flow, signal):\n"
 
 
@@ -83,7 +84,7 @@ def test_dctcp_keeps_the_link_full_and_the_queue_near_its_threshold(examples):
     assert queue < threshold + senders * PAYLOAD + 2e-6 * RATE
 
 
-@pytest.mark.parametrize("command", re.findall(r"^    pdes (.*)", PAGE, re.MULTILINE))
+@pytest.mark.parametrize("command", COMMANDS)
 def test_the_commands_run(command, examples, cli, monkeypatch):
     monkeypatch.chdir(examples)
     status, _, errors = cli(*shlex.split(command))
