@@ -1,7 +1,6 @@
 """The Ethernet transports beside htsim: finish times of flows, and the time of a whole process.
 
 The second argument is htsim's `htsim/sim/datacenter`, with `htsim_uec` and `htsim_roce` built.
-The part `trains` needs no htsim. It compares the default's longest trains with packets under RoCE.
 """
 
 import argparse
@@ -58,13 +57,6 @@ CASES = [
     Case("outcast_incast", "PFC, ECMP"),
     Case("perm_128n_128c_2MB", "NSCC, recycled paths", 400),
     Case("perm_1024n_1024c_0u_20000b", "NSCC, recycled paths"),
-]
-COLLECTIVES = [
-    ("allreduce", 8, "128 MiB", 32),
-    ("allreduce", 8, "128 MiB", 2),
-    ("alltoall", 4, "2 MiB", 8),
-    ("alltoall", 4, "4 MiB", 4),
-    ("alltoall", 6, "1 MiB", 8),
 ]
 TIMED = Case("perm_1024n_1024c_0u_2000000b", "NSCC, recycled paths")
 
@@ -146,32 +138,11 @@ def race(htsim: Path, folder: Path) -> None:
     )
 
 
-def compare_trains() -> None:
-    print(table_head("Collective", "Nodes", "Size", "Uplinks", "Error of trains, for two seeds"))
-    for op, nodes, size, uplinks in COLLECTIVES:
-        options = {"nodes": nodes, "params": {"op": op, "size": size}, "workers": 1}
-        options["overrides"] = {"network.up": [1, uplinks, 14]}
-        errors = []
-        for seed in range(2):
-            packets_s, trains_s = (
-                pdes.simulate(
-                    "roce-h100", "collective", fidelity=name, seed=seed, **options
-                ).runtime_s
-                for name in ("packet", "train:23")
-            )
-            errors.append(f"{trains_s / packets_s - 1:+.1%}")
-        print(table_row([op, nodes, size, uplinks, ", ".join(errors)]), flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["finishes", "speed", "trains"])
-    parser.add_argument("htsim", type=Path, nargs="?")
+    parser.add_argument("part", choices=["finishes", "speed"])
+    parser.add_argument("htsim", type=Path)
     arguments = parser.parse_args()
-    if arguments.part == "trains":
-        return compare_trains()
-    if not arguments.htsim:
-        parser.error(f"{arguments.part} needs htsim's folder")
     with tempfile.TemporaryDirectory() as folder:
         if arguments.part == "finishes":
             compare(CASES, arguments.htsim.resolve(), Path(folder))

@@ -7,7 +7,7 @@ params: {model: llama3-70b, tp: 8, pp: 8, global_batch: 1024}
 set: {network.nodes: 512, network.radix: 64, network.down: null, network.up: null}
 vary:
   network.taper: [1, 7]
-# RoCE runs with PFC alone, because trains this long make DCQCN cut its rates far too much.
+# RoCE runs with PFC alone, because DCQCN takes the queues of trains this long for congestion.
 cases:
   rails, InfiniBand: {network.rail_optimised: true}
   rails, RoCE, spraying: &roce

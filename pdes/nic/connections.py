@@ -80,6 +80,7 @@ class Connections(Nics):
     remembers: bool  # an idle connection keeps its reduced rate or window
     paths: int  # how many entropy values there are, or 0
     recycles_paths: bool
+    longest_gap_s: float  # between the trains of a connection that is paced
 
     @inline
     def cut_bytes(self, packet: Packet) -> int:
@@ -212,7 +213,7 @@ def _send_what_may_go(nics: Connections, number: int) -> None:
     while connection.first and not connection.is_timed:
         cell = int(connection.first)
         message = _outgoing(nics, cell)
-        size_bytes = min(nics.cut_bytes(message.packet), message.packet.left_bytes)
+        size_bytes = min(_paced_bytes(nics, flow, message.packet), message.packet.left_bytes)
         if flow.in_flight_bytes and flow.in_flight_bytes + size_bytes > flow.window_bytes:
             return
         edit(nics.engine, connection)
@@ -223,6 +224,16 @@ def _send_what_may_go(nics: Connections, number: int) -> None:
         _cut(nics, connection, edit(nics.engine, message), size_bytes, packet)
         if router.forward(nics.net, nics, packet):
             _rejoin_line(nics, cell)
+
+
+@inline
+def _paced_bytes(nics: Connections, flow: Flow, packet: Packet) -> int:
+    """A throttled connection's trains are short, or it would sleep through its rate's recovery."""
+    size_bytes = nics.cut_bytes(packet)
+    if flow.rate >= flow.line_rate:
+        return size_bytes
+    packets = int(flow.rate * nics.longest_gap_s / nics.net.payload_bytes)
+    return min(size_bytes, max(packets, 1) * nics.net.payload_bytes)
 
 
 @inline

@@ -35,12 +35,14 @@ from pdes.network.topology import Topology
 from pdes.network.trains import LONGEST_TRAIN, train_bytes
 from pdes.network.transport_keys import Transport
 from pdes.nic.connections import ConnectionPool, Connections, handle
-from pdes.nic.controls.dcqcn import FRACTIONS  # the package registers every built-in control
+from pdes.nic.controls.dcqcn import FRACTIONS, longest_gap_s  # this registers every control
 from pdes.nic.flows import Flow, Signal
 from pdes.nic.nics import Nics
 
-# The shortest queue at which a switch marks or pauses must hold at least this many trains.
-TRAINS_IN_A_THRESHOLD = 16
+# The shortest queue at which a switch marks or pauses must hold at least this many trains: if a
+# message keeps to one route, and if it is spread. Trains that are spread meet by chance where their
+# packets would not, and DCQCN takes the queue that they form for congestion.
+TRAINS_IN_A_THRESHOLD = {"dcqcn": (16, 32), "none": (4, 16)}
 
 _take_in = Nics.take_in
 
@@ -123,6 +125,7 @@ def build_nics(net: Interconnect, network: NetworkKeys, topology: Topology) -> C
     nics.connections, nics.joins_ranks = ConnectionPool(net.engine), keys.kind == "roce"
     if keys.kind == "ultra-ethernet":
         nics.paths, nics.recycles_paths = keys.paths, keys.recycle_paths
+    nics.longest_gap_s = longest_gap_s(keys.parameters)
     nics.signal = signal = Signal()
     nics.control, signal.options = find_control(keys)
     signal.packet_bytes = net.payload_bytes
@@ -224,10 +227,18 @@ def longest_faithful_train(network: NetworkKeys, topology: Topology) -> int:
         return 1
     if keys.kind == "slingshot" and name != "dcqcn":
         return LONGEST_TRAIN
-    if keys.kind != "roce" or keys.pfc.headroom is not None:
+    if keys.kind != "roce" or keys.pfc.headroom is not None or name not in TRAINS_IN_A_THRESHOLD:
         return 1
-    links = classify_links(network, topology).links
-    marks_bytes = find_thresholds(network, topology, links)["mark_above_bytes"].min()
+    on_one_route, spread = TRAINS_IN_A_THRESHOLD[name]
+    trains = on_one_route if find_routing(network, topology).single_path else spread
+    return max(int(_lowest_threshold_bytes(network, topology) / trains / packet_bytes(network)), 1)
+
+
+def _lowest_threshold_bytes(network: NetworkKeys, topology: Topology) -> float:
+    """Of those that RoCE's senders react to."""
+    keys = network.transport
     pause_bytes = keys.pfc.pause_at or shared_buffer_bytes(network) * min(keys.pfc.share, 1) / 8
-    least_bytes = min(marks_bytes, pause_bytes)
-    return max(int(least_bytes / TRAINS_IN_A_THRESHOLD / packet_bytes(network)), 1)
+    if keys.control_name() == "none":
+        return pause_bytes
+    thresholds = find_thresholds(network, topology, classify_links(network, topology).links)
+    return min(float(thresholds["mark_above_bytes"].min()), pause_bytes)

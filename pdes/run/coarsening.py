@@ -43,15 +43,7 @@ def with_affordable_fidelity(scenario: Scenario) -> Scenario:
     if scenario.has_transport:
         from pdes.nic.transports import longest_faithful_train  # most runs need none of it
 
-        faithful = longest_faithful_train(scenario.machine.network, scenario.topology)
-        if 1 < faithful < length and routes.events(faithful) > HUGE_EVENTS:
-            notice = (
-                "Trains this long make congestion control coarse. "
-                f"--fidelity train:{faithful} follows it closely, but takes far longer."
-            )
-            scenario = replace(scenario, notices=[*scenario.notices, notice])
-        else:
-            length = min(length, faithful)
+        length = min(length, longest_faithful_train(scenario.machine.network, scenario.topology))
     return with_fidelity(scenario, "train", length) if length > 1 else packets
 
 

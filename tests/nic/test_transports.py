@@ -242,18 +242,35 @@ def test_fast_forward_keeps_the_counts_and_the_time(transport):
     assert skipped.runtime_s == pytest.approx(whole.runtime_s, rel=0.01)
 
 
-def test_the_default_coarsens_only_far_below_the_thresholds():
-    def chosen(transport, size):
-        network = machine(TWO_LEAVES, transport)
-        return settled(prepare(network, lambda job: job.alltoall(size), ranks=16))
+@pytest.mark.parametrize("size", [1 << 32, 1 << 40])
+def test_the_default_coarsens_only_far_below_the_thresholds_however_large_the_job(size):
+    def train_length(transport, **keys):
+        network = machine(TWO_LEAVES, transport, **keys)
+        return settled(prepare(network, lambda job: job.alltoall(size), ranks=16)).train_length
 
-    def train_length(transport):
-        return chosen(transport, 1 << 32).train_length
+    marks_bytes, pauses_bytes = 400_000, (32 << 20) // 8 // 8
+    assert train_length(ROCE) == marks_bytes // 16 // PAYLOAD
+    assert train_length(ROCE, routing="spray") == marks_bytes // 32 // PAYLOAD
+    assert train_length(PFC_ALONE) == pauses_bytes // 4 // PAYLOAD
+    assert train_length(PFC_ALONE, routing="spray") == pauses_bytes // 16 // PAYLOAD
+    assert train_length(SLINGSHOT) == train_length(None) > train_length(PFC_ALONE)
+    assert train_length(ULTRA) == train_length(SMALL_PFC, routing="spray") == 1
 
-    assert train_length(None) > train_length(ROCE) == 400_000 // 16 // PAYLOAD
-    # A job that would take hours with such trains gets longer ones, and says so.
-    assert any("congestion control coarse" in notice for notice in chosen(ROCE, 1 << 34).notices)
-    assert train_length(ULTRA) == train_length(SMALL_PFC) == 1
+
+@pytest.mark.parametrize("length", [23, 64])
+@pytest.mark.parametrize("increase_period_us", [300, 100])
+def test_dcqcn_throttles_trains_as_it_does_packets(length, increase_period_us):
+    """An incast brings the rates down to a hundredth, where a full train would last a period."""
+    transport = ROCE | {"parameters": {"increase_period_us": increase_period_us}}
+    network = machine(TWO_LEAVES, transport)
+    network["network"]["link"]["bandwidth"] = "400 Gb/s"
+    packets, trains = (
+        run(network, incast(range(1, 8)), 64 * MEGABYTE, fidelity=fidelity)
+        for fidelity in ("packet", f"train:{length}")
+    )
+    assert packets.transport["marked_packets"] > 0
+    assert trains.runtime_s == pytest.approx(packets.runtime_s, rel=0.07)
+    assert trains.engine.events < packets.engine.events / 4
 
 
 @pytest.mark.parametrize(

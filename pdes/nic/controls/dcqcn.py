@@ -4,6 +4,8 @@ A marked acknowledgement is a notice. Three timers start with the first: one age
 the rate if a notice has come, and one raises it towards a target.
 """
 
+from collections.abc import Mapping
+
 from pdes.jit import inline
 from pdes.nic.flows import NO_WINDOW, Flow, Signal
 from pdes.plugins import congestion_control
@@ -25,6 +27,9 @@ FRACTIONS = {"g", "additive_increase", "hyper_increase", "least_rate"}  # option
 ALPHA_PERIOD, DECREASE_PERIOD, INCREASE_PERIOD, GAIN, FAST_STEPS = range(5)
 ADDITIVE, HYPER, LEAST_RATE, CLAMP, WINDOW = range(5, 10)
 MOST_STEPS = 4096  # of increase, in one call
+# A connection takes up a higher rate only after a train or two, so that must be a small part of the
+# time between increases.
+TRAINS_IN_AN_INCREASE_PERIOD = 20
 
 
 class Dcqcn(Flow):
@@ -40,6 +45,12 @@ class Dcqcn(Flow):
     called_ps: int
     noticed_periods: float  # of alpha, that it has yet to count
     cuts: float  # that are due
+
+
+def longest_gap_s(parameters: Mapping[str, float]) -> float:
+    """Between the trains of a throttled connection."""
+    period_us = {**OPTIONS, **parameters}["increase_period_us"]
+    return period_us * 1e-6 / TRAINS_IN_AN_INCREASE_PERIOD
 
 
 @congestion_control("dcqcn", options=OPTIONS)
