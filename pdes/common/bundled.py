@@ -1,5 +1,8 @@
 """Finds the machines, apps and traces that come with the package."""
 
+import os
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -20,9 +23,15 @@ def find(kind: Kind, name: str) -> Path | None:
     return entries(kind).get(name.lower())
 
 
-def entries(kind: Kind) -> dict[str, Path]:
+def entries(kind: Kind) -> Mapping[str, Path]:
+    folder = ROOT / kind
+    return _listing(folder, tuple(os.listdir(folder)) if folder.is_dir() else ())
+
+
+@cache
+def _listing(folder: Path, names: tuple[str, ...]) -> dict[str, Path]:
     return {
-        path.name.partition(".")[0].lower(): path
-        for path in sorted((ROOT / kind).glob("[!._]*"))
-        if path.suffix != ".md"
+        name.partition(".")[0].lower(): folder / name
+        for name in sorted(names)
+        if not name.startswith((".", "_")) and not name.endswith(".md")
     }

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pdes.common.host import control_groups, status_words
@@ -27,7 +28,8 @@ def available_bytes() -> float:
 
 def require_room(more_bytes: int = 0) -> None:
     """Stop a run that is growing, with a message, before the system kills it without one."""
-    for limit, used in _limits():
+    for limit, read_used in _limits():
+        used = read_used()
         if used + more_bytes + min(MARGIN_BYTES, MARGIN_SHARE * limit) > limit:
             raise PdesError(
                 f"the run's queues are outgrowing the memory: {format_bytes(round(used, -6))} of "
@@ -36,18 +38,21 @@ def require_room(more_bytes: int = 0) -> None:
             )
 
 
-def _limits() -> Iterator[tuple[float, float]]:
-    """Each limit in bytes, and how much of it is taken."""
+def _limits() -> Iterator[tuple[float, Callable[[], float]]]:
+    """Each limit in bytes, and how to read how much of it is taken."""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    free = _sum_of(Path("/proc/meminfo"), "MemAvailable:", "SwapFree:") * KIB
-    yield physical, physical - (free or physical)
+    yield physical, lambda: physical - (_free_bytes() or physical)
     for group in control_groups("memory"):
         for name, counts in GROUP_FILES.items():
             for word in status_words(group / name):
                 if word.isdigit() and int(word) < physical:
-                    yield int(word), _sum_of(group / "memory.stat", *counts)
+                    yield int(word), partial(_sum_of, group / "memory.stat", *counts)
     if (limit := _slurm_limit_bytes()) < physical:
-        yield limit, _sum_of(Path("/proc/self/status"), "VmRSS:") * KIB
+        yield limit, lambda: _sum_of(Path("/proc/self/status"), "VmRSS:") * KIB
+
+
+def _free_bytes() -> int:
+    return _sum_of(Path("/proc/meminfo"), "MemAvailable:", "SwapFree:") * KIB
 
 
 def _sum_of(path: Path, *names: str) -> int:

@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Real
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
 
@@ -36,7 +37,7 @@ FLOP_RATES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dimension:
     """One kind of quantity: the units that it is read in, and those that it is written in."""
 
@@ -52,16 +53,18 @@ class Dimension:
         if isinstance(value, Real) and not isinstance(value, bool):
             amount = float(value) if abs(value) < 1e300 else math.inf  # type: ignore[operator]
         else:
-            amount = self._read(value)
+            amount = self._read(value) if isinstance(value, str) else self._refuse(value)
         if not self.smallest <= amount <= self.largest:
             low, high = self.format(self.smallest), self.format(self.largest)
             raise InputError(f"{value} is out of range: a {self.noun} is from {low} to {high}")
         return amount
 
-    def _read(self, value: object) -> float:
-        match = QUANTITY.fullmatch(value.strip()) if isinstance(value, str) else None
-        if not match:
-            raise InputError(f"{value!r:.60} is not a {self.noun}, such as {self.examples}")
+    def _refuse(self, value: object) -> NoReturn:
+        raise InputError(f"{value!r:.60} is not a {self.noun}, such as {self.examples}")
+
+    @lru_cache(maxsize=1024)  # noqa: B019 (dimensions last as long as the process)
+    def _read(self, value: str) -> float:
+        match = QUANTITY.fullmatch(value.strip()) or self._refuse(value)
         number = Decimal(match[1].replace("_", ""))
         # Keyboards give either the micro sign or the Greek letter.
         unit = re.sub("[\u00b5\u03bc]", "u", "".join(match[2].split()))
@@ -75,7 +78,11 @@ class Dimension:
 
     def format(self, value: float, exact: bool = False) -> str:
         """In the largest unit that fits: to four digits, or so that it reads back the same."""
-        amount = Decimal(str(value) if exact else f"{value:.4g}")
+        return self._write(str(value) if exact else f"{value:.4g}")
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def _write(self, digits: str) -> str:
+        amount = Decimal(digits)
         by_size = sorted(self.written, key=self.written.__getitem__, reverse=True)
         unit = next((u for u in by_size if self.written[u] <= abs(amount)), by_size[-1])
         unit = unit if amount else next(iter(self.written))

@@ -8,8 +8,9 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from pdes.common.bundled import PACKAGE
 from pdes.common.inputs import note_read
@@ -32,11 +33,16 @@ def run_file(path: Path, source: bytes, kind: str) -> ModuleType:
     with _one_at_a_time:
         sys.modules[module.__name__] = module  # dataclasses look their module up there
         with _importing_afresh(path.parent, kind), blaming(str(path)):
-            code = compile(source, path, "exec", dont_inherit=True)
+            code = _compiled(source, path)
             exec(code, vars(module))
     # A module that the caller had imported already is not opened again.
     note_read(*filter(None, map(_own_source, code.co_names)))
     return module
+
+
+@lru_cache(maxsize=16)
+def _compiled(source: bytes, path: Path) -> CodeType:
+    return compile(source, path, "exec", dont_inherit=True)
 
 
 def is_library(path: Path) -> bool:

@@ -58,7 +58,8 @@ class Table(_Field, Generic[Element]):
 
     def __init__(self, name: str, word: int, dtype: np.dtype) -> None:
         super().__init__(name, word, TableType(from_dtype(dtype)))
-        self.dtype = dtype
+        self.dtype, self.empty = dtype, zeros(0, dtype)
+        self.empty_address = self.empty.ctypes.data
 
     if TYPE_CHECKING:
 
@@ -107,7 +108,7 @@ class State(metaclass=Layout):
         self.address = self._block.ctypes.data
         for name, field in self.fields.items():
             if isinstance(field, Table):
-                self.allocate(name, 0)
+                self.__dict__[name], self.words[field.word] = field.empty, field.empty_address
 
     def allocate(self, name: str, length: int) -> None:
         table = self.fields[name]

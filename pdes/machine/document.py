@@ -1,7 +1,9 @@
 """Reads YAML as plain data, and remembers the line that each key came from."""
 
+import pickle
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -50,12 +52,19 @@ def read_yaml(path: Path) -> Document:
 
 def parse_yaml(text: str, origin: str, numbered: bool = True) -> Document:
     """`origin` names the text in messages, with a line number if it is `numbered`."""
+    document: Document = pickle.loads(_parsed(text, origin, numbered))
+    return document
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: str, origin: str, numbered: bool) -> bytes:
+    """A sweep reads one file for each point. It is pickled, so that each caller gets a copy."""
     reader = _Reader(origin, numbered)
     text = text.replace("\u00a0", " ")  # as in text pasted from a web page
     try:
         reader.check_depth(text)
         root = yaml.compose(text, Loader)
-        return Document(reader.places, data=root and reader.convert(root, ()))
+        return pickle.dumps(Document(reader.places, data=root and reader.convert(root, ())))
     except yaml.MarkedYAMLError as error:
         raise InputError(reader.explain(error, text)) from None
     except yaml.YAMLError:

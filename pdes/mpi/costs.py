@@ -57,20 +57,24 @@ def costs_at(
     mpi = machine.mpi
     costs = {name: getattr(mpi, name) for name in COSTS}
     costs["rendezvous"] = size_bytes > limit(mpi.eager_limit)
-    paths = (None, path, "node") if path == "socket" else (None, path)
-    for entry in entries:
-        fits = entry.from_size <= size_bytes <= limit(entry.up_to)
-        if fits and entry.path in paths and entry.buffer in (None, buffer):
+    for entry in _applying(entries, path, buffer):
+        if entry.from_size <= size_bytes <= limit(entry.up_to):
             costs |= {name: value for name in costs if (value := getattr(entry, name)) is not None}
     if machine.node.gpus and (path, buffer) == ("network", "gpu"):
         costs["latency"] += 2 * machine.node.gpus.nic_link.latency
     return costs
 
 
+def _applying(entries: list[Protocol], path: str, buffer: str) -> list[Protocol]:
+    paths = (None, path, "node") if path == "socket" else (None, path)
+    return [entry for entry in entries if entry.path in paths and entry.buffer in (None, buffer)]
+
+
 def _ranges(
     machine: Machine, entries: list[Protocol], path: str, buffer: str, transport: Transport
 ) -> list[CostRange]:
     """One record for each range of sizes, the largest first."""
+    entries = _applying(entries, path, buffer)
     ends = [machine.mpi.eager_limit, *(entry.up_to for entry in entries)]
     starts = {0, *(entry.from_size for entry in entries)}
     starts |= {end + 1 for end in ends if end is not None}
@@ -123,11 +127,12 @@ class Costs(State):
         if (numbers, transport) not in self._known:
             entries = [self.machine.mpi.protocols[number] for number in numbers]
             buffers = BUFFERS if self.machine.node.gpus else ("host", "host")
-            starts = [
-                self._place(_ranges(self.machine, entries, path, buffer, transport))
+            start_of = {
+                (path, buffer): self._place(_ranges(self.machine, entries, path, buffer, transport))
                 for path in PATHS
-                for buffer in buffers
-            ]
+                for buffer in dict.fromkeys(buffers)
+            }
+            starts = [start_of[path, buffer] for path in PATHS for buffer in buffers]
             self._known[numbers, transport] = len(self._known)
             self.list_starts = np.append(self.list_starts, starts)
         return self._known[numbers, transport]

@@ -1,9 +1,12 @@
 """From a machine's `network` section to its topology."""
 
 import inspect
+from collections.abc import Hashable
 from contextlib import nullcontext
+from copy import copy
 
 from pdes import plugins
+from pdes.common.memo import Memo
 from pdes.common.names import plain_name
 from pdes.common.user_code import blaming
 from pdes.errors import InputError
@@ -12,6 +15,10 @@ from pdes.network.topologies import Network
 from pdes.network.topologies.graph import from_links
 from pdes.network.topology import GLOBAL_LINK, Topology
 
+MOST_PORTS_REMEMBERED = 1 << 21
+
+_wirings: Memo[Topology] = Memo(4, lambda built: len(built.peer_port) <= MOST_PORTS_REMEMBERED)
+
 
 def keys_of(name: str) -> type[NetworkKeys] | None:
     """A built-in topology's keys: the type of the `network` that its function takes."""
@@ -19,6 +26,16 @@ def keys_of(name: str) -> type[NetworkKeys] | None:
     return (
         inspect.get_annotations(build)["network"] if build and plugins.is_built_in(build) else None
     )
+
+
+def wiring_key(network: Network) -> Hashable | None:
+    """Stands for the cables of a network, whatever their speeds. None if it depends on a file."""
+    keys = keys_of(network.topology)
+    if keys is None or network.file:
+        return None
+    names = sorted(keys.own_keys() - {"switch_link", "global_link"})
+    values = [getattr(network, name) for name in names]
+    return network.topology, network.nic.count, repr(values)
 
 
 def build_topology(network: Network, nodes_needed: int | None = None) -> Topology:
@@ -33,9 +50,14 @@ def build_topology(network: Network, nodes_needed: int | None = None) -> Topolog
     names = list(inspect.signature(build).parameters)
     arguments = {name: offered[name] for name in names if name in offered}
     code = build.__code__
-    with nullcontext() if is_built_in else blaming(code.co_filename, code.co_firstlineno):
-        built = build(**arguments)
-        topology = built if isinstance(built, Topology) else from_links(built, network)
+
+    def wire() -> Topology:
+        with nullcontext() if is_built_in else blaming(code.co_filename, code.co_firstlineno):
+            built = build(**arguments)
+            return built if isinstance(built, Topology) else from_links(built, network)
+
+    key = wiring_key(network)
+    topology = copy(_wirings.get(key and (key, arguments.get("nodes_needed")), wire))
     topology.kind = plain_name(network.topology)
     topology.parameters = tuple(name for name in names if name not in ("network", "nodes_needed"))
     switch_link = completed(network.switch_link, network.link)

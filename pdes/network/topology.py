@@ -146,7 +146,11 @@ class Topology:
 
 
 def vertex_of(topology: Topology, ports: NDArray[np.integer] | int) -> NDArray[np.int64]:
-    return np.asarray(np.searchsorted(topology.port_start, ports, "right") - 1)
+    starts = topology.port_start
+    if np.size(ports) > starts[-1] // 2:  # a table of all the ports costs less than these searches
+        vertices = np.repeat(np.r_[: topology.vertices, -1], np.r_[np.diff(starts), 1])
+        return np.asarray(vertices[ports])
+    return np.asarray(np.searchsorted(starts, ports, "right") - 1)
 
 
 class Cabling:

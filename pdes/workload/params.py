@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypedDict, Union, cast, get_args, get_origin
 
@@ -102,10 +103,10 @@ class Parameter:
         if self.choices:
             return self._choose(value)
         base = get_args(self.type)[0] if get_origin(self.type) is Annotated else self.type
-        annotation = cast(type[object], self.type)
-        config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
+        is_known = any(self.type is kind for kind, *_ in KNOWN_TYPES)
+        adapter_for = _known_adapter if is_known else _adapter
         try:
-            return TypeAdapter(annotation, config=config).validate_python(_untype(value, base))
+            return adapter_for(self.type).validate_python(_untype(value, base))
         except ValidationError as error:
             first = error.errors()[0]
             if first["type"] == "value_error":
@@ -125,6 +126,15 @@ class Parameter:
             f"parameter {self.name}: {value!r:.60} is not one of {', '.join(names)}."
             + nearest(str(value), names)
         )
+
+
+def _adapter(annotation: object) -> TypeAdapter[object]:
+    config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
+    return TypeAdapter(cast(type[object], annotation), config=config)
+
+
+# An app's own types are made anew each time that it loads, and may not be hashable.
+_known_adapter: Callable[[object], TypeAdapter[object]] = cache(_adapter)
 
 
 def _untype(value: object, base: object) -> object:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -293,7 +294,8 @@ def test_the_pool_outlives_a_killed_process():
     def task(item):
         return os.kill(os.getpid(), 9) if item == 1 else 6 // item
 
-    outcomes = dict(LocalPool(2, 10).run(task, [0, 1, 2, 3], [1] * 4))
+    with closing(LocalPool(2, 10)) as pool:
+        outcomes = dict(pool.run(task, [0, 1, 2, 3], [1] * 4))
     assert "ZeroDivisionError" in outcomes[0].message
     assert outcomes[1] == Failure("its process was killed, perhaps for lack of memory")
     assert (outcomes[2], outcomes[3]) == (3, 2)
@@ -306,6 +308,7 @@ def test_the_pool_never_runs_more_than_fits_in_memory():
         return start, time.monotonic()
 
     needs = [6, 6, 3, 6, 1, 3]
-    spans = dict(LocalPool(4, 10).run(task, needs, needs))
+    with closing(LocalPool(4, 10)) as pool:
+        spans = dict(pool.run(task, needs, needs))
     for moment, _ in spans.values():
         assert sum(needs[i] for i, (start, end) in spans.items() if start <= moment < end) <= 10

@@ -1,6 +1,7 @@
 """The algorithms of each collective, and which of them a machine uses."""
 
 from collections.abc import Callable
+from functools import cache
 
 from pdes import plugins
 from pdes.common.collective_kinds import Collective
@@ -29,6 +30,7 @@ CONDITIONS = (
     *("up_to", "total_up_to", "min_ranks", "max_ranks"),
     *("power_of_two", "world_only", "one_node", "buffer", "forms"),
 )
+DEFAULTS = {key: field.default for key, field in Choice.model_fields.items()}
 NCCL = "nccl"  # stands for whichever algorithm NCCL would choose
 
 
@@ -45,17 +47,15 @@ def choices_for(kind: Collective, machine: Machine) -> list[Choice]:
 
     An in-network collective keeps the spelling that it has under `network.offload`.
     """
-    own = []
-    for key, listed in machine.mpi.collectives.items():
-        key_kind = plugins.collective_kind(key)
-        try:
-            choices = [_choice(algorithm=listed)] if isinstance(listed, str) else listed
-            checked = [_checked(key_kind, choice, machine) for choice in choices]
-        except InputError as error:
-            raise InputError(f"mpi.collectives.{key}: {error}") from None
-        own += checked if key_kind == kind else []
-    choices = own + [_choice(**keys) for keys in library_choices(machine.mpi.library, kind)]
-    return choices[: [_always_applies(choice) for choice in choices].index(True) + 1]
+    key = Collective(kind).name.lower()
+    listed = machine.mpi.collectives.get(key, [])
+    try:
+        given = [_choice(algorithm=listed)] if isinstance(listed, str) else listed
+        own = [_checked(kind, choice, machine) for choice in given]
+    except InputError as error:
+        raise InputError(f"mpi.collectives.{key}: {error}") from None
+    choices = own + _of_library(machine.mpi.library, kind)
+    return choices[: next(n for n, choice in enumerate(choices, 1) if _always_applies(choice))]
 
 
 def is_nccl(kind: Collective, name: str) -> bool:
@@ -76,6 +76,11 @@ def needs_teams(kind: Collective, choice: Choice, machine: Machine) -> bool:
 def needs_lowest_send(kind: Collective, choice: Choice) -> bool:
     """Whether a choice sends from the first member up, even in a call that is not in place."""
     return (kind, choice.algorithm) == (Collective.ALLTOALLV, "in-order")
+
+
+@cache
+def _of_library(library: str, kind: Collective) -> list[Choice]:
+    return [_choice(**keys) for keys in library_choices(library, kind)]
 
 
 def _choice(**keys: object) -> Choice:
@@ -122,7 +127,7 @@ def _check_transport(kind: Collective, name: str, choice: Choice, machine: Machi
 
 
 def _is_given(choice: Choice, key: str) -> bool:
-    return bool(getattr(choice, key) != Choice.model_fields[key].default)
+    return bool(getattr(choice, key) != DEFAULTS[key])
 
 
 def _always_applies(choice: Choice) -> bool:

@@ -38,7 +38,7 @@ class PriceList:
 
     def __init__(self, prices: Prices) -> None:
         self.currency = prices.currency
-        self.own, self.bundled = _by_speed(prices), _by_speed(bundled_prices())
+        self.own, self.bundled = _by_speed(prices), _bundled_by_speed()
         self.is_estimate = False
 
     def parts_for(self, bandwidth: float) -> tuple[float, int]:
@@ -75,6 +75,11 @@ def _by_speed(prices: Prices) -> dict[float, dict[str, float]]:
     for name, parts in prices.speeds.items():
         speeds.setdefault(parse_bandwidth(name), {}).update(parts.model_dump(exclude_none=True))
     return speeds
+
+
+@cache
+def _bundled_by_speed() -> dict[float, dict[str, float]]:
+    return _by_speed(bundled_prices())
 
 
 def _missing(speed: float, key: str, reason: str) -> InputError:

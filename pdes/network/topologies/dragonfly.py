@@ -239,6 +239,10 @@ def count_hops(wiring: Array[int], ends: NDArray[np.int64], hops: NDArray[np.int
         hops[index] = 0 if source == target else 2 + local + between_groups
 
 
+# Two node links, a global link, and a local link at each end of that.
+MOST_MINIMAL_HOPS = 5
+
+
 @dataclass(kw_only=True, eq=False)
 class Dragonfly(FilledInOrder):
     groups: int
@@ -266,7 +270,12 @@ class Dragonfly(FilledInOrder):
         group_nics = self.switches_per_group * self.nics_per_switch
         step = max(self.nics_per_switch // self.nics, 1)
         sources = range(0, min(math.ceil(group_nics / self.nics), self.nodes), step)
-        return max(int(self.hops(source, np.arange(self.nodes)).max()) for source in sources)
+        longest = 0
+        for source in sources:
+            longest = max(longest, int(self.hops(source, np.arange(self.nodes)).max()))
+            if longest == MOST_MINIMAL_HOPS:
+                break
+        return longest
 
     def bisection(self) -> tuple[float, bool]:
         switches, cuts = self.switches_per_group, []

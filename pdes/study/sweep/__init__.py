@@ -8,7 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -143,8 +143,9 @@ def open_pool(workers: int | None) -> Iterator[Pool | None]:
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}; it is a whole number from 1")
     if workers == 1 or (tasks := launched()[0]) == 1:
-        with taking_part(is_alone=True):
-            yield LocalPool(workers or usable_cores(), available_bytes())
+        pool = LocalPool(workers or usable_cores(), available_bytes())
+        with taking_part(is_alone=True), closing(pool):
+            yield pool
         return
     if workers not in (None, tasks, tasks - 1):
         raise InputError(f"{workers} workers were asked for, but the launcher started {tasks}")
@@ -181,6 +182,7 @@ def _check_scaling(study: Study) -> None:
 def check_all(points: list[Point], pool: Pool) -> list[Checked]:
     # The first is checked here, so that the processes forked next find everything imported.
     first = attempt(check_point, points[0])
+    pool.expect(run_point, *points)  # so that the processes which check them also run them
     needs_bytes = [first.memory_bytes if isinstance(first, Checked) else 0] * (len(points) - 1)
     others = dict(pool.run(check_point, points[1:], needs_bytes))
     checks = [first, *(others[index] for index in sorted(others))]

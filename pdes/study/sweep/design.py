@@ -36,7 +36,7 @@ CASE, RUNS = "case", "runs"
 PARAMETER, MACHINE_KEY = "params.", "set."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Point:
     """One prediction of a sweep."""
 

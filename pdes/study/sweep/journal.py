@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shutil
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
@@ -17,6 +18,9 @@ from pdes.errors import InputError
 from pdes.study.table import FORMAT_VERSION, OUTPUTS, Row, csv_line, csv_text, read_sheet
 
 SEALED = ("ranks", "nodes", *(name for name in OUTPUTS if name != "fingerprint"))
+# A row that is written outlives this process. Syncing it, so that it outlives the host too, can
+# take longer than running it again would.
+SYNC_INTERVAL_S = 0.25
 
 
 def seal(row: Row, inputs: str) -> Row:
@@ -37,6 +41,7 @@ class Journal:
         self.columns: list[str] = []
         self.rows: list[Row] = []
         self.file: BinaryIO | None = None
+        self.next_sync_s = 0.0
         if path.exists() and path.stat().st_size:
             with unrecorded():
                 self._read()
@@ -81,7 +86,9 @@ class Journal:
         assert self.file is not None
         self.file.write(text.encode())
         self.file.flush()
-        os.fsync(self.file.fileno())
+        if time.monotonic() >= self.next_sync_s:
+            os.fsync(self.file.fileno())
+            self.next_sync_s = time.monotonic() + SYNC_INTERVAL_S
 
     def close(self) -> None:
         if self.file:

@@ -5,8 +5,6 @@ import json
 from dataclasses import dataclass, replace
 from functools import cache
 
-import numpy as np
-
 from pdes import api
 from pdes.common import bundled
 from pdes.machine.load import load_machine
@@ -17,8 +15,10 @@ from pdes.run.coarsening import fidelity_name
 from pdes.run.fingerprint import fingerprint
 from pdes.run.memory import critical_path_bytes, estimate_bytes
 from pdes.study.costing import machine_bill
+from pdes.study.sweep import kept_points
 from pdes.study.sweep.design import MACHINE_KEY, OPTIONS, PARAMETER, Point, as_json
 from pdes.study.sweep.journal import seal
+from pdes.study.sweep.kept_points import Prepared
 from pdes.study.table import ENGINE, FORMAT_VERSION, RANGE, SAVINGS, SETTINGS, TOTALS, Row
 from pdes.workload.sources import find_workload
 
@@ -41,17 +41,22 @@ class Checked:
 
 def check_point(point: Point) -> Checked:
     asked = prepare_point(point, optimise=False)
-    scenario = api.settled(asked)
+    scenario, inputs = prepared = _settled(point, asked)
+    kept_points.keep(point, prepared)
     length = scenario.train_length if asked.is_auto else None
-    nodes = len(np.unique(scenario.node_of_rank))
-    inputs = _hash_inputs(point, scenario)
-    return Checked(inputs, int(estimate_bytes(scenario)), scenario.program.ranks, nodes, length)
+    memory_bytes = int(estimate_bytes(scenario))
+    return Checked(inputs, memory_bytes, scenario.program.ranks, scenario.node_count, length)
+
+
+def _settled(point: Point, asked: Scenario) -> Prepared:
+    scenario = api.settled(asked)
+    return Prepared(scenario, _hash_inputs(point, scenario))
 
 
 def run_point(point: Point) -> Row:
-    scenario = api.settled(prepare_point(point, optimise=False))
-    # Hashed again, because a file may have been edited since the check.
-    inputs = _hash_inputs(point, scenario)
+    # What is prepared again is hashed again, because a file may have been edited since the check.
+    prepared = kept_points.take(point) or _settled(point, prepare_point(point, optimise=False))
+    scenario, inputs = prepared
     if _optimiser(point):
         # The fidelity stays the one that was checked.
         point = replace(point, values=point.values | {"fidelity": fidelity_name(scenario)})

@@ -3,16 +3,19 @@
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
-from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from selectors import EVENT_READ, DefaultSelector
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from pdes.common.children import Child, ChildDiedError
 from pdes.errors import PdesError
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Worker = Child[tuple[int, int], object]
+
+OFFERS_PER_PROCESS, EQUAL_SHARE = 4, 0.99
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class ClusterPool:
     executor: Executor
     memory_bytes: float  # of each
 
+    def expect(self, *tasks_and_items: object) -> None:
+        """Its processes are sent all that they need, so they need no notice."""
+
     def run(
         self, task: Callable[[Item], Value], items: Sequence[Item], needs_bytes: Sequence[int]
     ) -> Outcomes[Value]:
@@ -53,43 +59,76 @@ class ClusterPool:
                 future.cancel()
 
 
-@dataclass(frozen=True)
 class LocalPool:
     """Forked processes. They inherit the imports, the kernels and the items, and pickle neither.
 
-    The standard library's pools give up on every item when one process is killed.
+    They serve one `run` after another, until one brings a task or an item that they did not
+    inherit. The standard library's pools give up on every item when one process is killed.
     """
 
-    processes: int
-    memory_bytes: float
+    def __init__(self, processes: int, memory_bytes: float) -> None:
+        self.processes, self.memory_bytes = processes, memory_bytes
+        # A task or an item is named by its id, which a fork leaves as it is.
+        self._inherited: dict[int, object] = {}
+        self._idle: list[Worker] = []
+        self._last_worker: dict[int, Worker] = {}
+
+    def expect(self, *tasks_and_items: object) -> None:
+        """Give notice of a later `run`, so that it needs no new processes."""
+        if new := {id(one): one for one in tasks_and_items if id(one) not in self._inherited}:
+            self.close()
+            self._inherited |= new
+
+    def close(self) -> None:
+        self._last_worker.clear()
+        while self._idle:
+            self._idle.pop().close()
 
     def run(
         self, task: Callable[[Item], Value], items: Sequence[Item], needs_bytes: Sequence[int]
     ) -> Outcomes[Value]:
-        def serve(indices: Iterator[int]) -> Iterator[Value | Failure]:
-            return (attempt(task, items[index]) for index in indices)
-
+        self.expect(task, *items)
         waiting = _largest_first(needs_bytes)
-        idle: list[Child[int, Value | Failure]] = []
-        busy: dict[Child[int, Value | Failure], int] = {}
-        with ExitStack() as children:
+        busy: dict[Worker, int] = {}
+        try:
             while waiting or busy:
                 free_bytes = self.memory_bytes - sum(needs_bytes[i] for i in busy.values())
                 fitting = (i for i in waiting if not busy or needs_bytes[i] <= free_bytes)
-                if len(busy) < self.processes and (index := next(fitting, None)) is not None:
-                    child = idle.pop() if idle else children.enter_context(Child(serve))
-                    child.send(index)
+                if len(busy) < self.processes and (offers := self._offers(fitting, needs_bytes)):
+                    child = self._idle.pop() if self._idle else Child(self._serve)
+                    # It may have kept something from an earlier task on the same item.
+                    own = (i for i in offers if self._last_worker.get(id(items[i])) is child)
+                    index = busy[child] = next(own, offers[0])
+                    self._last_worker[id(items[index])] = child
+                    child.send((id(task), id(items[index])))
                     waiting.remove(index)
-                    busy[child] = index
                     continue
                 child = _first_to_reply(list(busy))
-                try:
-                    outcome = next(child)
-                    idle.append(child)
-                except ChildDiedError as death:
-                    outcome = _failure_of(death)
-                    child.close()
+                outcome = cast(Value | Failure, self._reply_of(child))
                 yield busy.pop(child), outcome
+        finally:
+            for child in busy:
+                child.close()
+
+    def _offers(self, fitting: Iterator[int], needs_bytes: Sequence[int]) -> list[int]:
+        """The largest item that fits, and the next few if they are as good as equal to it."""
+        first = list(islice(fitting, OFFERS_PER_PROCESS * self.processes))
+        return [i for i in first if needs_bytes[i] >= EQUAL_SHARE * needs_bytes[first[0]]]
+
+    def _reply_of(self, child: Worker) -> object:
+        try:
+            outcome = next(child)
+        except ChildDiedError as death:
+            child.close()
+            return _failure_of(death)
+        self._idle.append(child)
+        return outcome
+
+    def _serve(self, requests: Iterator[tuple[int, int]]) -> Iterator[object]:
+        for task, item in requests:
+            yield attempt(
+                cast(Callable[[object], object], self._inherited[task]), self._inherited[item]
+            )
 
 
 def _largest_first(needs_bytes: Sequence[int]) -> list[int]:
@@ -97,7 +136,7 @@ def _largest_first(needs_bytes: Sequence[int]) -> list[int]:
     return sorted(range(len(needs_bytes)), key=lambda index: -needs_bytes[index])
 
 
-def _first_to_reply(children: list[Child[int, Value]]) -> Child[int, Value]:
+def _first_to_reply(children: list[Worker]) -> Worker:
     with DefaultSelector() as selector:
         for child in children:
             selector.register(child, EVENT_READ, child)
