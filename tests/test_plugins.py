@@ -2,6 +2,9 @@
 
 import re
 import shlex
+import subprocess
+import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ import pdes.toolkit
 from pdes.jit import COMPILED
 
 PAGE = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text(encoding="utf-8")
+TRANSPORTS_PAGE = (Path(__file__).parents[1] / "docs" / "transports.md").read_text(encoding="utf-8")
 DRAGONFLY = {"network.topology": "dragonfly", "network.nodes": 72, "network.radix": 7}
 RULE = "import pdes\n@pdes.routing_rule('mine')\ndef mine(net, here, packet):\n"
 TOPOLOGY = "import pdes\n@pdes.topology('mine')\ndef mine(size=2):\n"
@@ -65,6 +69,33 @@ def run_plugin(source, tmp_path, machine):
     keys = [key for word, key in KEYS.items() if word in source] or ["mpi.collectives.allreduce"]
     options = dict(plugins=[tmp_path / "mine.py"], overrides={keys[0]: "mine"})
     return pdes.simulate(machine, "collective", ranks=2, **options)
+
+
+COUNTING = """
+import sys
+from numba.core.ccallback import CFunc
+from pdes import cli
+compile_anew = CFunc._compile_uncached
+CFunc._compile_uncached = lambda self: print("compiling", self.__name__) or compile_anew(self)
+sys.exit(cli.main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.skipif(not COMPILED, reason="nothing is compiled")
+def test_each_kind_of_plugin_compiles_in_one_run_only(examples, tmp_path):
+    (control,) = re.findall(r"```python\n(# \S+\n.*?)```", TRANSPORTS_PAGE, re.DOTALL)
+    sources = [control, *((examples / name).read_text() for name in ("ugal.py", "quad.py"))]
+    # The comment makes it new to the cache.
+    (tmp_path / "all.py").write_text("\n".join([*sources, f"# {uuid.uuid4()}"]))
+    (name,) = re.findall(r'congestion_control\("(.*?)"', control)
+    keys = DRAGONFLY | {"network.routing": "my-ugal", "mpi.collectives.bcast": "quad-tree"}
+    keys |= {"network.down": "null", "network.up": "null", "network.transport.control": name}
+    words = ["run", "fat-tree", "collective", "-p", "op=bcast", "--plugin", tmp_path / "all.py"]
+    words += [f"--set={key}={value}" for key, value in keys.items()]
+    command = [sys.executable, "-c", COUNTING, *words]
+    first, second = (subprocess.check_output(command, text=True) for _ in range(2))
+    assert all(first.count(f"compiling {hook}\n") == 1 for hook in ("ugal", "quad_tree", "dctcp"))
+    assert "compiling" not in second and second.splitlines()[0] in first
 
 
 def test_an_edited_plugin_is_run_again(tmp_path, fat_tree):

@@ -1,7 +1,8 @@
 """Finds the machines, apps and traces that come with the package."""
 
+import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Literal, get_args
@@ -35,3 +36,15 @@ def _listing(folder: Path, names: tuple[str, ...]) -> dict[str, Path]:
         for name in sorted(names)
         if not name.startswith((".", "_")) and not name.endswith(".md")
     }
+
+
+def hash_of_source(without: Collection[str] = ()) -> bytes:
+    """Of the package's Python files, less some of its subpackages. Every run waits for this."""
+    digest = hashlib.sha256()
+    for folder, subfolders, files in os.walk(PACKAGE):
+        skipped = ("__pycache__", *(without if folder == str(PACKAGE) else ()))
+        subfolders[:] = sorted(name for name in subfolders if name not in skipped)
+        for name in sorted(name for name in files if name.endswith(".py")):
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                digest.update(file.read())
+    return digest.digest()

@@ -40,12 +40,12 @@ def writable_folder(name: str) -> Path:
         ) from error
 
 
-def remove_unused(root: Path, pattern: str) -> None:
+def remove_unused(root: Path, pattern: str, kept: int = FOLDERS_KEPT) -> None:
     """Keep the folders that were used today, and the latest few of those used this month."""
     with suppress(OSError):  # another process may be doing the same
         ages = sorted((time.time() - path.stat().st_mtime, path) for path in root.glob(pattern))
         for place, (age_s, path) in enumerate(ages):
-            if age_s > (DAYS_KEPT if place < FOLDERS_KEPT else 1) * DAY_S:
+            if age_s > (DAYS_KEPT if place < kept else 1) * DAY_S:
                 shutil.rmtree(path, ignore_errors=True)
 
 

@@ -1,6 +1,7 @@
 """Keeps compiled kernels on disk, in a folder named by a hash of the package."""
 
 import hashlib
+import os
 import pickle
 import sys
 import zlib
@@ -11,17 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite.binding import get_host_cpu_name
 from numba.core import caching
 from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
-from pdes.common.bundled import PACKAGE
+from pdes.common.bundled import PACKAGE, hash_of_source
 from pdes.common.cache import cache_root as cache_root
 from pdes.common.cache import remove_unused, writable_folder
 from pdes.common.inputs import unrecorded
 from pdes.jit.settings import CHECK_BOUNDS, COMPILED
+
+PLUGINS_KEPT = 200
 
 
 @cache
@@ -29,11 +33,10 @@ def cache_folder() -> Path:
     """Numba's own cache looks only at a function's file, so it would miss an edit to a callee."""
     config: Any = numba.config
     processor = config.CPU_NAME or get_host_cpu_name(), config.CPU_FEATURES, get_host_cpu_features()
-    tools = numba.__version__, sys.implementation.cache_tag, CHECK_BOUNDS
+    tools = numba.__version__, np.__version__, sys.implementation.cache_tag, CHECK_BOUNDS
     digest = hashlib.sha256(f"{tools} {processor}".encode())
     with unrecorded():
-        for path in sorted(PACKAGE.rglob("*.py")):
-            digest.update(path.read_bytes())
+        digest.update(hash_of_source())
         return writable_folder(f"kernels-{digest.hexdigest()[:16]}")
 
 
@@ -46,6 +49,11 @@ def keep_on_disk(compiled: Any, function: Callable[..., object], allocates: bool
     if COMPILED:
         compiled._cache = _Cache(function, allocates)
     return compiled
+
+
+def keep_plugin_on_disk(callback: Any, function: Callable[..., object], digest: str) -> None:
+    """`digest` stands for all that its code depends on, outside this package."""
+    callback._cache = _PluginCache(function, cache_folder() / "plugins" / digest)
 
 
 class _Locator(caching._CacheLocator):
@@ -119,3 +127,29 @@ class _Cache(caching.FunctionCache):
         if self.allocates:
             rtsys.initialize(target_context)
         return self._load_overload(sig, target_context)  # type: ignore[attr-defined]
+
+
+class _PluginCache(_Cache):
+    """Each version of a plug-in's hook has a folder, so that those not in use can be removed."""
+
+    def __init__(self, function: Callable[..., object], folder: Path) -> None:
+        with unrecorded():
+            super().__init__(function, allocates=False)
+        self.folder, self._cache_file = folder, _CheckedFiles(str(folder), "hook", b"")
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return self.folder.name
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):
+            os.utime(self.folder)
+        with unrecorded():  # a sweep must not count these among a plug-in's inputs
+            return super().load_overload(sig, target_context)
+
+    def _save_overload(self, sig: Any, data: Any) -> None:
+        if data.library.has_dynamic_globals:  # it holds an address in this process
+            return
+        remove_unused(self.folder.parent, "*", PLUGINS_KEPT)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with unrecorded():
+            self._cache_file.save(self.folder.name, self._impl.reduce(data))  # type: ignore[attr-defined]

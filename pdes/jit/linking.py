@@ -11,6 +11,8 @@ import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+ENVIRONMENT_PREFIX = "_ZN08NumbaEnv"
+
 
 class FragmentCompiler(Compiler):
     def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
@@ -45,6 +47,10 @@ class _Fragment(JITCodeLibrary):
                 function.linkage = llvm.Linkage.internal
                 # LLVM may now change its arguments, so no other library may find it by its name.
                 function.name += ".internal"
+        for variable in module.global_variables:
+            if variable.name.startswith(ENVIRONMENT_PREFIX):
+                # LLVM now drops it. Otherwise each start would fill in hundreds, which none reads.
+                variable.linkage = llvm.Linkage.internal
         return module
 
 

@@ -6,6 +6,7 @@ from math import comb
 import pytest
 
 import pdes
+from pdes.common.memo import Memo
 from pdes.network.bill.counting import COPPER, OPTICAL, SWITCH
 from pdes.study.costing import machine_bill
 
@@ -153,3 +154,15 @@ def test_show_and_a_sweep_agree_on_the_whole_machine(cli):
 
 def test_unlimited_links_have_no_price():
     assert bill(TINY | {"link": {}}) is None
+
+
+@pytest.mark.parametrize("name", ["bluegene-l", "summit", "frontier", "dgx-h100"])
+@pytest.mark.parametrize(
+    "change",
+    [{"network.link.bandwidth": "3 GB/s"}, {"network.nic.count": 1}, {"floor.nodes_per_rack": 7}],
+)
+def test_what_is_remembered_of_one_machine_does_not_reach_another(name, change, monkeypatch):
+    machine_bill(pdes.load_machine(name))
+    after_another = machine_bill(changed := pdes.load_machine(name, change))
+    monkeypatch.setattr(Memo, "get", lambda self, key, work: work())
+    assert after_another == machine_bill(changed)

@@ -16,6 +16,7 @@ from pdes.cli.sweep import split_values
 from pdes.common import locks
 from pdes.run.launcher import find_mpiexec
 from pdes.study import sweep as sweep_module
+from pdes.study.sweep import kept_points
 from pdes.study.sweep import point as point_module
 from pdes.study.sweep.process_pools import Failure, LocalPool
 from pdes.study.table import BREAKDOWN, read_table
@@ -139,6 +140,35 @@ def test_a_hundred_points_start_one_process_a_core(torus, app, runs):
     table = pdes.sweep(torus, app, ranks=2, vary={"seconds": range(1, 101)}, workers=2)
     assert table.runtime_s.tolist() == list(range(1, 101))
     assert len(runs()) == 100 and len(set(runs())) == 2
+
+
+COUNTED_APP = """
+def build(job, *, seconds: float = 1.0):
+    with open(__file__ + ".log", "a") as log:
+        print(seconds, file=log)
+    job.compute(seconds=seconds)
+"""
+
+
+@pytest.mark.parametrize("room_bytes, builds", [(kept_points.ROOM_BYTES, 5), (0, 10)])
+def test_a_point_is_prepared_once_if_there_is_room(torus, app, monkeypatch, room_bytes, builds):
+    monkeypatch.setattr(kept_points, "ROOM_BYTES", room_bytes)
+    app.write_text(COUNTED_APP)
+    table = pdes.sweep(torus, app, ranks=2, vary={"seconds": range(1, 6)}, workers=1)
+    assert table.runtime_s.tolist() == [1, 2, 3, 4, 5]
+    assert len(app.with_name("app.py.log").read_text().split()) == builds
+
+
+def test_an_edit_that_keeps_a_file_s_size_and_time_is_seen(torus, app, tmp_path):
+    machine = tmp_path / "m.yaml"
+    for slowness, factor in ((2, 1), (3, 1), (3, 2)):
+        machine.write_text(
+            f"extends: {torus}\nnode: {{slow: [{{nodes: [0], factor: {slowness}}}]}}"
+        )
+        app.write_text(APP.format(factor=factor))
+        for path in (machine, app):
+            os.utime(path, (0, 0))
+        assert pdes.sweep(machine, app, ranks=2).runtime_s[0] == slowness * factor
 
 
 # Stalls at the fourth point, so that the kill always comes half way.

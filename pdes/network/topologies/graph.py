@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike, NDArray
 from pdes.common.names import nearest
 from pdes.errors import InputError
 from pdes.network.keys import NetworkKeys, SwitchKeys
-from pdes.network.topologies.graph_files import read_graph
 from pdes.network.topologies.graph_routing import DISTANCES, HEIGHTS, STARTS, minimal_route
 from pdes.network.topologies.graph_search import UNREACHABLE, Integers, search
 from pdes.network.topologies.named_links import MAX_LINKS
@@ -125,6 +124,8 @@ class Graph(Topology):
 def graph(
     network: GraphKeys, hosts: str | None = None, cables: int = 1, tree: str | None = None
 ) -> Graph:
+    from pdes.network.topologies.graph_files import read_graph  # most runs need none of it
+
     file = read_graph(Path(str(network.file)), hosts, cables, tree)
     try:
         result = from_links(file.links, network, file.node_names, file.may_have_islands)

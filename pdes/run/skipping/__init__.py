@@ -3,8 +3,11 @@
 It decides from the inputs and from simulated results alone, so any workers reach the same result.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pdes.errors import PdesError
 from pdes.model.scenario import Scenario
@@ -14,11 +17,11 @@ from pdes.run.outcome import assemble
 from pdes.run.plan import Plan
 from pdes.run.share import COUNTS, Share
 from pdes.run.skipping.carrying import Observed, Skipped, carry_forward
-from pdes.run.skipping.loop_trials import LoopTrials
-from pdes.run.skipping.loops import find_tenants
 from pdes.run.skipping.policy import MOST_TRIAL_SHARE, SMALL_TRACE_WORK, SMALL_WORK, work_of
-from pdes.run.skipping.rings import with_rings_as_loops
-from pdes.run.skipping.step_trials import StepTrials
+
+if TYPE_CHECKING:
+    from pdes.run.skipping.loop_trials import LoopTrials
+    from pdes.run.skipping.step_trials import StepTrials
 
 # Simulates all of a scenario's program, once.
 Simulate = Callable[[Scenario], tuple[Plan, Sequence[Share]]]
@@ -58,6 +61,12 @@ def _trials(scenario: Scenario) -> LoopTrials | StepTrials | None:
         return None
     if scenario.machine.network.changes_in_time:  # skipped steps would move or miss the change
         return None
+    # Imported late, so that a small job starts without them.
+    from pdes.run.skipping.loop_trials import LoopTrials
+    from pdes.run.skipping.loops import find_tenants
+    from pdes.run.skipping.rings import with_rings_as_loops
+    from pdes.run.skipping.step_trials import StepTrials
+
     tenants = find_tenants(scenario.program)
     if (
         len(tenants) == 1

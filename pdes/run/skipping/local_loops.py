@@ -19,7 +19,6 @@ from pdes.model.scenario import Scenario
 from pdes.result import CAUSES, Result
 from pdes.run.compiling import compile_kernels
 from pdes.run.skipping.policy import LEAST_ERROR
-from pdes.run.skipping.shortening import with_replacements
 from pdes.workload import program as ops
 from pdes.workload.program import Program
 
@@ -96,6 +95,8 @@ def with_stand_ins(scenario: Scenario, rehearse: Run) -> Condensed:
             size_bytes += times * stand_in.bytes
     if not parts:
         return Condensed(scenario)
+    from pdes.run.skipping.shortening import with_replacements  # most runs need none of it
+
     values = np.concatenate([program.values, *writer.columns])
     short = replace(with_replacements(program, parts), values=values)
     return Condensed(replace(scenario, program=short), messages, size_bytes)

@@ -7,6 +7,7 @@ from functools import cache
 
 from pdes import api
 from pdes.common import bundled
+from pdes.common.inputs import hash_of_files
 from pdes.machine.load import load_machine
 from pdes.model import spreads
 from pdes.model.scenario import Scenario
@@ -163,8 +164,4 @@ def _hash_inputs(point: Point, scenario: Scenario) -> str:
 @cache
 def _hash_of_simulator() -> bytes:
     """The version number would miss edits to a checkout."""
-    digest = hashlib.sha256()
-    for path in [*sorted(bundled.PACKAGE.rglob("*.py")), spreads.TABLE]:
-        if path.relative_to(bundled.PACKAGE).parts[0] not in ("cli", "study"):
-            digest.update(path.read_bytes())
-    return digest.digest()
+    return bundled.hash_of_source(without=("cli", "study")) + hash_of_files([spreads.TABLE])
