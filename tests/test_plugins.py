@@ -89,7 +89,11 @@ def test_each_kind_of_plugin_compiles_in_one_run_only(examples, tmp_path):
     (tmp_path / "all.py").write_text("\n".join([*sources, f"# {uuid.uuid4()}"]))
     (name,) = re.findall(r'congestion_control\("(.*?)"', control)
     keys = DRAGONFLY | {"network.routing": "my-ugal", "mpi.collectives.bcast": "quad-tree"}
-    keys |= {"network.down": "null", "network.up": "null", "network.transport.control": name}
+    keys |= {
+        "network.down": "null",
+        "network.up": "null",
+        "network.transport.congestion_control": name,
+    }
     words = ["run", "fat-tree", "collective", "-p", "op=bcast", "--plugin", tmp_path / "all.py"]
     words += [f"--set={key}={value}" for key, value in keys.items()]
     command = [sys.executable, "-c", COUNTING, *words]

@@ -156,10 +156,10 @@ def test_unlimited_links_have_no_price():
     assert bill(TINY | {"link": {}}) is None
 
 
-@pytest.mark.parametrize("name", ["bluegene-l", "summit", "frontier", "dgx-h100"])
+@pytest.mark.parametrize("name", ["bluegene-l", "fat-tree", "frontier"])
 @pytest.mark.parametrize(
     "change",
-    [{"network.link.bandwidth": "3 GB/s"}, {"network.nic.count": 1}, {"floor.nodes_per_rack": 7}],
+    [{"network.link.bandwidth": "3 GB/s"}, {"network.nic.count": 2}, {"floor.nodes_per_rack": 7}],
 )
 def test_what_is_remembered_of_one_machine_does_not_reach_another(name, change, monkeypatch):
     machine_bill(pdes.load_machine(name))
