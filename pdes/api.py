@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,7 +30,10 @@ from pdes.result import Result
 from pdes.run import memory
 from pdes.run.coarsening import parse_fidelity, with_affordable_fidelity, with_fidelity
 from pdes.run.compiling import compile_kernels
-from pdes.run.launcher import MAX_WORKERS, LaunchedWorkers, is_root, launched
+from pdes.run.fingerprint import fingerprint, tables_of
+from pdes.run.host_copies import built_once
+from pdes.run.launched_workers import LaunchedWorkers
+from pdes.run.launcher import MAX_WORKERS, is_root, launched
 from pdes.run.progress import progress_bar
 from pdes.run.running import run_here, run_on_cores_that_pay, run_on_mpi
 from pdes.run.skipping.local_loops import run_with_stand_ins, with_stand_ins
@@ -38,6 +41,7 @@ from pdes.run.workers import LocalWorkers, head_start
 from pdes.workload.sources import Source, load_workload
 
 PathName = str | os.PathLike[str]
+Built = TypeVar("Built")
 
 MAX_RANKS_PER_NODE = 1 << 16
 
@@ -53,7 +57,13 @@ def simulate(
 ) -> Result:
     """Predict how long a workload takes on a machine. `prepare` lists the other keywords."""
     with head_start(workers) as local_workers:
-        return run(prepare(machine, workload, **choices), workers, sync, progress, local_workers)
+        scenario = once_on_each_host(workers, partial(prepare, machine, workload, **choices))
+        return run(scenario, workers, sync, progress, local_workers)
+
+
+def once_on_each_host(workers: int | None, build: partial[Built]) -> Built:
+    """Build what a run on these workers needs. A launcher's tasks on one host share one copy."""
+    return built_once(build) if _joins_launcher(workers) else build()
 
 
 def prepare(
@@ -144,35 +154,47 @@ def run(
     `local_workers` is what `head_start` gave for those workers.
     """
     optimistic = _one_of("sync", sync, SYNCS) == "optimistic"
-    tasks = launched()[0]
-    free_to_choose = workers is None and tasks == 1
-    workers = _whole("workers", tasks if workers is None else workers, 1, MAX_WORKERS)
-    if tasks > 1 and workers not in (1, tasks):
-        raise InputError(f"{workers} workers were asked for, but the launcher started {tasks}")
     load_plugins(scenario.plugins)  # a later scenario may have loaded others
-    on_workers = partial(_run, workers, free_to_choose, optimistic, progress, local_workers)
-    return run_with_stand_ins(scenario, on_workers, run_here)
+
+    def run_on(processes: LocalWorkers | LaunchedWorkers | None) -> Result:
+        on_workers = partial(_run, workers, optimistic, progress, processes)
+        return run_with_stand_ins(scenario, on_workers, run_here)
+
+    if not _joins_launcher(workers):
+        return run_on(local_workers)
+    compile_kernels()  # each host may have a cache of its own
+    tasks = LaunchedWorkers(fingerprint(scenario), [*tables_of(scenario), scenario.program.locate])
+    return tasks.lead(partial(run_on, tasks))
+
+
+def _joins_launcher(workers: int | None) -> bool:
+    """Whether a launcher's tasks are the workers. It refuses a number that cannot be had."""
+    tasks = launched()[0]
+    count = _whole("workers", tasks if workers is None else workers, 1, MAX_WORKERS)
+    if tasks > 1 and count not in (1, tasks):
+        raise InputError(f"{count} workers were asked for, but the launcher started {tasks}")
+    return tasks > 1 and count > 1
 
 
 def _run(
-    workers: int,
-    free_to_choose: bool,
+    workers: int | None,
     optimistic: bool,
     progress: bool,
-    local_workers: LocalWorkers | None,
+    processes: LocalWorkers | LaunchedWorkers | None,
     scenario: Scenario,
 ) -> Result:
     scenario = settled(scenario)
-    memory.admit(scenario, workers)
+    count = int(processes.count if processes else workers or 1)
+    memory.admit(scenario, count, processes.hosts if isinstance(processes, LaunchedWorkers) else ())
     with progress_bar(progress and is_root()) as report:
-        if free_to_choose:
+        if processes:
+            return run_on_mpi(scenario, report, processes, optimistic)
+        if workers is None:
             return run_on_cores_that_pay(scenario, report, optimistic)
-        if workers == 1:
+        if count == 1:
             return run_here(scenario, report)
-        if launched()[0] > 1 or local_workers:
-            return run_on_mpi(scenario, report, local_workers or LaunchedWorkers(), optimistic)
-        with LocalWorkers(workers, run_on_mpi.__module__) as local_workers:
-            return run_on_mpi(scenario, report, local_workers, optimistic)
+        with LocalWorkers(count, run_on_mpi.__module__) as processes:
+            return run_on_mpi(scenario, report, processes, optimistic)
 
 
 def settled(scenario: Scenario) -> Scenario:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,7 +52,8 @@ def main(arguments: argparse.Namespace) -> None:
         keywords = options.scenario_keywords(arguments)
         keywords |= {"timeline": bool(arguments.timeline), "critical_path": arguments.critical_path}
         keywords["link_history"] = bool(arguments.report)
-        scenario = api.prepare(arguments.machine, arguments.workload, **keywords)
+        prepare = partial(api.prepare, arguments.machine, arguments.workload, **keywords)
+        scenario = api.once_on_each_host(arguments.workers, prepare)
         result = api.run(
             scenario, arguments.workers, arguments.sync, progress=True, local_workers=local_workers
         )

@@ -84,8 +84,11 @@ class MpiExchange(State):
     def connect(self, communicator: "Intracomm") -> None:
         from mpi4py import MPI
 
-        self.connected, self.world, self.any_source = True, communicator.handle, MPI.ANY_SOURCE
-        self.word_type = MPI.INT64_T.handle
+        self.connected, self.any_source = True, MPI.ANY_SOURCE
+        # mpi4py gives handles without a sign, and MPICH's may be negative.
+        self.world, self.word_type = (
+            ctypes.c_int64(each.handle).value for each in (communicator, MPI.INT64_T)
+        )
         library = ctypes.CDLL(MPI.__file__)
         for name in FUNCTIONS:
             setattr(self, name.lower(), c_hook(library[f"MPI_{name}"]))

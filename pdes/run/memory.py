@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pdes.common.memory_limits import available_bytes
 from pdes.common.units import format_bytes
 from pdes.errors import InputError
-from pdes.run.fingerprint import fingerprint
-from pdes.run.launcher import launched, meet
+from pdes.run.launcher import Host
 
 if TYPE_CHECKING:
     from pdes.model.scenario import Scenario
@@ -48,18 +48,12 @@ def critical_path_bytes(scenario: Scenario) -> float:
     return Stretch.dtype.itemsize * expected_stretches(first_trial(scenario))
 
 
-def admit(scenario: Scenario, workers: int) -> None:
-    """Refuse a job that this host cannot hold, or that a launcher's tasks do not agree on."""
-    tasks, own = launched()
-    if tasks == 1 or workers == 1:
-        refuse_if_too_large(estimate_bytes(scenario, workers))
-        return
-    # Each of a launcher's tasks has built the whole program for itself.
-    program_bytes = _program_bytes(scenario)
-    share_bytes = (estimate_bytes(scenario, tasks) - program_bytes) / tasks + program_bytes
-    everyone = meet(fingerprint(scenario), share_bytes)
-    host = everyone[own].host
-    refuse_if_too_large(sum(task.needs_bytes for task in everyone if task.host == host))
+def admit(scenario: Scenario, workers: int, hosts: Sequence[Host] = ()) -> None:
+    """Refuse a job that this host cannot hold, or else one of a launcher's hosts."""
+    program_bytes = _program_bytes(scenario)  # each host has one copy
+    worker_bytes = (estimate_bytes(scenario, workers) - program_bytes) / workers
+    for host in hosts or [Host("this host", workers, available_bytes())]:
+        refuse_if_too_large(program_bytes + worker_bytes * host.workers, host)
 
 
 def _program_bytes(scenario: Scenario) -> int:
@@ -67,11 +61,12 @@ def _program_bytes(scenario: Scenario) -> int:
     return sum(table.nbytes for table in (program.rows, program.values, program.list_sizes))
 
 
-def refuse_if_too_large(needed_bytes: float) -> None:
-    if needed_bytes > available_bytes():
+def refuse_if_too_large(needed_bytes: float, host: Host | None = None) -> None:
+    limit_bytes = host.available_bytes if host else available_bytes()
+    if needed_bytes > limit_bytes:
         raise InputError(
             f"this job needs about {format_bytes(round(needed_bytes, -7))} of memory "
-            f"(an estimate), and there is {format_bytes(round(available_bytes(), -7))} "
-            "for it on this host. "
+            f"(an estimate), and there is {format_bytes(round(limit_bytes, -7))} "
+            f"for it on {host.name if host else 'this host'}. "
             "Use fewer ranks, --fidelity analytic, or workers on several hosts under mpiexec"
         )

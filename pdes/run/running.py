@@ -13,7 +13,8 @@ from pdes.model.simulation import Simulation
 from pdes.plugins import load_plugins
 from pdes.result import Result
 from pdes.run.compiling import compile_kernels
-from pdes.run.launcher import LaunchedWorkers, NoWorkersError, Report, find_mpiexec
+from pdes.run.launched_workers import LaunchedWorkers
+from pdes.run.launcher import NoWorkersError, Report, find_mpiexec
 from pdes.run.plan import Plan, build_worker, make_plan
 from pdes.run.progress import Reporter
 from pdes.run.share import Share, read_share

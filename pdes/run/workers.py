@@ -32,13 +32,14 @@ from pdes.run.launcher import (
     find_mpiexec,
     launched,
     launched_world,
+    pause_s,
     taking_part,
 )
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-POLL_S, LONGEST_POLL_S = 0.001, 0.02
+POLL_S = 0.001
 # How long a launcher gets to start its workers, and to end by itself once they are told to.
 START_S, STOP_S = 300, 1.5
 ENVIRONMENT = {
@@ -113,7 +114,7 @@ class LocalWorkers:
             while not (turn / "done").exists():
                 if line := progress.readline():
                     report(*map(float, line.split()))
-                has_ended = self.launcher.has_replied(_pause_s(began))
+                has_ended = self.launcher.has_replied(POLL_S + pause_s(began))
                 for failure in sorted(self.folder.glob("failure-*")):
                     raise pickle.loads(failure.read_bytes())
                 if has_ended:
@@ -145,11 +146,6 @@ def head_start(workers: object) -> Iterator[LocalWorkers | None]:
             yield None
 
 
-def _pause_s(began: float) -> float:
-    """A short wait ends promptly, and a long one costs little."""
-    return min(POLL_S + (time.monotonic() - began) / 100, LONGEST_POLL_S)
-
-
 def _work(folder: Path, count: int, module: str) -> None:
     try:
         end_with_lifeline(folder / "lifeline")
@@ -178,7 +174,7 @@ def _turns(folder: Path) -> Iterator[Path]:
         while not (turn / "go").exists():
             if (folder / "stop").exists():
                 return
-            time.sleep(_pause_s(began))
+            time.sleep(POLL_S + pause_s(began))
         yield turn
 
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -74,17 +75,8 @@ def map_ranks(
     """
     if distances is not None and plain_name(str(mapping)) != "qtms":
         raise InputError("only the qtms mapping uses measured distances")
-    with recording() as read:
-        # Every mapping is judged at one fidelity.
-        blocked = api.settled(api.prepare(machine, workload, allocation=allocation, **choices))
-        nodes = _named(replace(allocate(blocked, allocation), notices=[]), blocked, hosts)
-        in_order = host_names(nodes, blocked.topology, nodes.nodes.tolist())
-        if distances is not None:
-            notice = "The mapping uses the measured distances. The predictions do not."
-            nodes = replace(
-                nodes, distances=distances_between(in_order, distances), notices=[notice]
-            )
-        mapped = map_onto(blocked, nodes, mapping, api.trial_runtime_s)
+    place = partial(_map, machine, workload, allocation, mapping, hosts, distances, choices)
+    blocked, mapped, nodes, in_order, read = api.once_on_each_host(workers, place)
     mapped = replace(mapped, options=mapped.options | {"mapping": api.as_given(mapping)})
 
     result = api.run(mapped, workers, sync, progress)
@@ -100,6 +92,30 @@ def map_ranks(
         notices.append("The file has the model's node names; --hosts or --allocation gives yours.")
     names = host_names(nodes, mapped.topology, result.details.scenario.node_of_rank.tolist())
     return Advice(before, after, names, result, notices, in_order, read)
+
+
+def _map(
+    machine: api.PathName | Machine,
+    workload: Workload,
+    allocation: Source,
+    mapping: Source,
+    hosts: api.PathName | None,
+    distances: str | Path | ArrayLike | None,
+    choices: JobChoices,
+) -> tuple[Scenario, Scenario, Allocation, list[str], set[Path]]:
+    """The job in blocks and as mapped, its nodes, their hosts in order, and the files read."""
+    with recording() as read:
+        # Every mapping is judged at one fidelity.
+        blocked = api.settled(api.prepare(machine, workload, allocation=allocation, **choices))
+        nodes = _named(replace(allocate(blocked, allocation), notices=[]), blocked, hosts)
+        in_order = host_names(nodes, blocked.topology, nodes.nodes.tolist())
+        if distances is not None:
+            notice = "The mapping uses the measured distances. The predictions do not."
+            nodes = replace(
+                nodes, distances=distances_between(in_order, distances), notices=[notice]
+            )
+        mapped = map_onto(blocked, nodes, mapping, api.trial_runtime_s)
+    return blocked, mapped, nodes, in_order, read
 
 
 def _named(allocation: Allocation, scenario: Scenario, hosts: api.PathName | None) -> Allocation:

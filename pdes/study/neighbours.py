@@ -79,16 +79,29 @@ def simulate_jobs(
     names, starts_s = _names(jobs), [_start_s(job) for job in jobs]
     with head_start(workers) as started:
         run = partial(api.run, workers=workers, sync=sync, progress=progress, local_workers=started)
-        return _compare(_place_all(machine, jobs, names, choices), names, starts_s, run)
+        join = partial(_place_and_join, machine, jobs, names, starts_s, choices)
+        return _compare(*api.once_on_each_host(workers, join), names, starts_s, run)
+
+
+def _place_and_join(
+    machine: api.PathName | Machine,
+    jobs: Sequence[JobKeys],
+    names: list[str],
+    starts_s: list[float],
+    choices: JobChoices,
+) -> tuple[Scenario, list[Scenario]]:
+    """With one fidelity for the jobs together and alone."""
+    scenarios = _place_all(machine, jobs, names, choices)
+    return api.settled(_joined(scenarios, names, starts_s)), scenarios
 
 
 def _compare(
+    scenario: Scenario,
     scenarios: list[Scenario],
     names: list[str],
     starts_s: list[float],
     run: Callable[[Scenario], Result],
 ) -> JobsResult:
-    scenario = api.settled(_joined(scenarios, names, starts_s))  # one fidelity, together and alone
     together = run(scenario)
     results, end = [], 0
     for name, start_s, part in zip(names, starts_s, scenarios, strict=True):

@@ -5,7 +5,7 @@ from pdes.api import prepare
 from pdes.common import host
 from pdes.common.memory_limits import MIB, available_bytes, require_room
 from pdes.run import memory
-from pdes.run.launcher import Attendee
+from pdes.run.launcher import Host
 
 VERSIONS = {
     1: ("4:memory:/job/step", "memory/job", "memory.limit_in_bytes", "total_rss"),
@@ -44,15 +44,11 @@ def test_a_job_beyond_slurm_s_limit_is_refused(torus, monkeypatch, variables):
         pdes.simulate(torus, "halo", ranks=8)
 
 
-def test_tasks_that_share_a_host_share_its_memory(torus, group, monkeypatch):
+def test_tasks_that_share_a_host_share_its_memory(torus):
     scenario = prepare(torus, "halo", ranks=8)
-    monkeypatch.setattr(memory, "launched", lambda: (8, 0))
-    hosts = list("aaaabbbb")
-    monkeypatch.setattr(memory, "meet", lambda *own: [Attendee(name, *own) for name in hosts])
-    memory.admit(scenario, 8)
-    hosts[:] = "a" * 8
-    with pytest.raises(pdes.InputError, match="needs about"):
-        memory.admit(scenario, 8)
+    memory.admit(scenario, 8, [Host("a", 4, 900 * MIB), Host("b", 4, 900 * MIB)])
+    with pytest.raises(pdes.InputError, match="needs about .* on b"):
+        memory.admit(scenario, 8, [Host("a", 1, 900 * MIB), Host("b", 7, 900 * MIB)])
 
 
 def test_a_run_stops_when_the_memory_runs_low(torus, group, tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -13,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.common.host import usable_cores
-from pdes.run.launcher import LaunchedWorkers, Report, launched
+from pdes.run.launched_workers import LaunchedWorkers
+from pdes.run.launcher import Report, launched
 from pdes.run.workers import LocalWorkers
 from pdes.study.calibrate.benchmarks import THIS_MACHINE, Curve
 from pdes.workload.record.folder import own_processor
@@ -35,9 +35,12 @@ MOST_REPEATS = 2000
 def measure_here(passes: int = 9) -> tuple[list[Curve], dict[str, object]]:
     """The curves, and what else is known of the machine as dotted keys."""
     task = partial(_measure, passes)
-    is_launched = launched()[0] > 1
-    with nullcontext(LaunchedWorkers()) if is_launched else LocalWorkers(2, __name__) as workers:
-        outcomes = workers.run(task, print)
+    if launched()[0] > 1:
+        tasks = LaunchedWorkers()
+        outcomes = tasks.lead(partial(tasks.run, task, print))
+    else:
+        with LocalWorkers(2, __name__) as workers:
+            outcomes = workers.run(task, print)
     (host, library, seconds), (other_host, *_) = outcomes[0], outcomes[-1]
     path = "node" if host == other_host else "network"
     curves = [
