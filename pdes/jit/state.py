@@ -12,22 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, get_args, get_origin
 
 import numpy as np
 from numba import from_dtype, types
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike
 
-from pdes.common.memory_limits import require_room
-from pdes.common.records import Array, Element, Layout, dtype_of
+from pdes.common.pages import move_bytes, zero_bytes
+from pdes.common.records import WORD_BYTES, Array, Element, Layout, dtype_of
 from pdes.jit.state_types import StateType, TableType, ctypes_type, numba_type_of, register_methods
-
-CACHE_LINE_BYTES = 64
-SMALL_TABLE_BYTES = 1 << 22
-
-
-def zeros(length: int, dtype: DTypeLike) -> NDArray[Any]:
-    """An array that starts on a cache line. Pages that are never touched take no memory."""
-    size_bytes = length * np.dtype(dtype).itemsize
-    raw = np.zeros(size_bytes + CACHE_LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE_BYTES
-    return raw[start : start + size_bytes].view(dtype)
 
 
 class _Field:
@@ -58,7 +47,7 @@ class Table(_Field, Generic[Element]):
 
     def __init__(self, name: str, word: int, dtype: np.dtype) -> None:
         super().__init__(name, word, TableType(from_dtype(dtype)))
-        self.dtype, self.empty = dtype, zeros(0, dtype)
+        self.dtype, self.empty = dtype, zero_bytes(0).view(dtype)
         self.empty_address = self.empty.ctypes.data
 
     if TYPE_CHECKING:
@@ -103,7 +92,7 @@ class State(metaclass=Layout):
         register_methods(cls)
 
     def __init__(self) -> None:
-        self._block = zeros(2 * len(self.fields), np.int64)
+        self._block = zero_bytes(2 * len(self.fields) * WORD_BYTES).view(np.int64)
         self.words = self._block.data
         self.address = self._block.ctypes.data
         for name, field in self.fields.items():
@@ -113,15 +102,13 @@ class State(metaclass=Layout):
     def allocate(self, name: str, length: int) -> None:
         table = self.fields[name]
         assert isinstance(table, Table)
-        setattr(self, name, zeros(length, table.dtype))
+        setattr(self, name, zero_bytes(int(length) * table.dtype.itemsize).view(table.dtype))
 
     def enlarge(self, name: str, length: int) -> None:
-        """Move a table to a longer array."""
+        """Move an allocated table to a longer array. The old one loses its contents."""
         old = getattr(self, name)
-        if old.nbytes > SMALL_TABLE_BYTES:  # the copy is what takes new memory
-            require_room(old.nbytes)
         self.allocate(name, length)
-        getattr(self, name).view(np.uint8)[: old.nbytes] = old.view(np.uint8)
+        move_bytes(old.view(np.uint8), getattr(self, name).view(np.uint8))
 
     def interpreted(self) -> object:
         """What kernels get with the JIT off: the same memory, read as Python numbers."""
