@@ -3,7 +3,8 @@
 Later events wait unsorted in a radix wheel: an entry's bucket is given by the highest byte in which
 its time differs from `base_ps`. The earliest bucket is either split over finer buckets or, once it
 is small or holds a single instant, sorted into the front. So bucket widths follow the events, and
-each entry moves only a few times.
+each entry moves only a few times. A great many entries of one instant are split by LP, over a level
+of *ties* below the finest, so that the front is never a second copy of them all.
 """
 
 from pdes.common.records import Int32, Record
@@ -12,11 +13,14 @@ from pdes.jit import Table, bit_length, inline, kernel
 
 NEVER = (1 << 63) - 1
 
-BUCKETS = 8 * 256
+LEVEL = 256  # buckets
+BUCKETS = 9 * LEVEL  # the ties, and a level for each byte of a time
 WORD_BITS = 62  # keeps the bit masks positive
 FRONT_SLACK = 64  # room before the front, for entries that arrive after it was sorted
 FRONT_MOST = 4096  # a larger bucket is split, unless all its entries tie
 FRONT_LEAST = 12  # a bucket this small is never split
+TIES_MOST = 1 << 15  # more are split by LP
+TO_FRONT, TO_TIES, TO_WHEEL = range(3)
 
 
 class Bucket(Record):
@@ -30,13 +34,16 @@ class Bucket(Record):
 class Queue(Sorter):
     count: int
     base_ps: int
-    # The front holds every entry up to this time, and the wheel all later ones.
+    # The front and the ties hold every entry up to this time, and the wheel all later ones.
     front_until_ps: int
     front_next: int
     front_end: int
     # Insertions may shift this many more entries before the front is given up as too wide.
     shifts_left: int
     widest_front_ps: int
+    # The first bucket of ties starts at this LP, and each spans this many bits of LPs.
+    first_tied_lp: int
+    tied_bits: int
     occupied_words: int
     free_chunk: int
     chunks_used: int
@@ -123,16 +130,24 @@ def _first_bucket(queue: Queue) -> int:
 
 
 @inline
-def _level(queue: Queue, time_ps: int) -> int:
+def _byte_that_differs(queue: Queue, time_ps: int) -> int:
     return (bit_length((time_ps ^ queue.base_ps) | 1) - 1) >> 3
 
 
 @inline
+def _bucket_of_tie(queue: Queue, lp: int) -> int:
+    return min(max(lp - queue.first_tied_lp, 0) >> queue.tied_bits, LEVEL - 1)
+
+
+@inline
 def _add_to_wheel(queue: Queue, entry: Entry) -> None:
-    time_ps = entry.time_ps
-    level = _level(queue, time_ps)
-    index = level * 256 + ((time_ps >> 8 * level) & 255)
-    bucket = queue.buckets[index]
+    byte = _byte_that_differs(queue, entry.time_ps)
+    _add_to_bucket(queue, (1 + byte) * LEVEL + ((entry.time_ps >> 8 * byte) & 255), entry)
+
+
+@inline
+def _add_to_bucket(queue: Queue, index: int, entry: Entry) -> None:
+    bucket, time_ps = queue.buckets[index], entry.time_ps
     position = bucket.count & (CHUNK - 1)
     if position == 0:
         _add_chunk(queue, index)
@@ -164,8 +179,8 @@ def _add_chunk(queue: Queue, index: int) -> None:
 
 
 @kernel
-def _empty_bucket(queue: Queue, index: int, to_front: bool) -> None:
-    """Move a bucket's entries to the sorter's input, or else to their buckets under a new base."""
+def _empty_bucket(queue: Queue, index: int, to: int) -> None:
+    """Move a bucket's entries to the sorter's input, to the ties, or to the wheel's new base."""
     bucket = queue.buckets[index]
     chunk, count = bucket.first, bucket.count
     bucket.count = 0
@@ -173,8 +188,12 @@ def _empty_bucket(queue: Queue, index: int, to_front: bool) -> None:
     if queue.occupied[index // WORD_BITS] == 0:
         queue.occupied_words ^= 1 << (index // WORD_BITS)
     for done in range(0, count, CHUNK):
-        if to_front:  # they are sorted before the chunk is taken again
+        if to == TO_FRONT:  # they are sorted before the chunk is taken again
             queue.unsorted_chunks[done // CHUNK] = chunk
+        elif to == TO_TIES:
+            for position in range(min(CHUNK, count - done)):
+                entry = queue.chunked[chunk * CHUNK + position]
+                _add_to_bucket(queue, _bucket_of_tie(queue, entry.lp), entry)
         else:
             for position in range(min(CHUNK, count - done)):
                 _add_to_wheel(queue, queue.chunked[chunk * CHUNK + position])
@@ -193,10 +212,13 @@ def _refill_front(queue: Queue, before_ps: int) -> bool:
             break
         count, span_ps = bucket.count, bucket.latest_ps - bucket.earliest_ps
         narrow = count <= FRONT_MOST and span_ps <= queue.widest_front_ps
-        to_front = narrow or span_ps == 0 or count <= FRONT_LEAST or index < 256
+        to_front = narrow or span_ps == 0 or count <= FRONT_LEAST
         queue.base_ps = bucket.earliest_ps
         queue.front_until_ps = bucket.latest_ps if to_front else queue.base_ps - 1
-        _empty_bucket(queue, index, to_front)
+        if span_ps == 0 and count > TIES_MOST and index >= LEVEL:
+            _split_ties(queue, index)
+            continue
+        _empty_bucket(queue, index, TO_FRONT if to_front else TO_WHEEL)
         if to_front:
             queue.front_next, queue.front_end = FRONT_SLACK, FRONT_SLACK + count
             queue.shifts_left = FRONT_SLACK + count
@@ -208,7 +230,32 @@ def _refill_front(queue: Queue, before_ps: int) -> bool:
 
 
 @kernel
+def _split_ties(queue: Queue, index: int) -> None:
+    chunk, count = queue.buckets[index].first, queue.buckets[index].count
+    least = most = queue.chunked[chunk * CHUNK].lp
+    for done in range(0, count, CHUNK):
+        for position in range(min(CHUNK, count - done)):
+            lp = queue.chunked[chunk * CHUNK + position].lp
+            least, most = min(least, lp), max(most, lp)
+        chunk = queue.next_chunk[chunk]
+    parts = min(count // FRONT_MOST, LEVEL)
+    queue.first_tied_lp, queue.tied_bits = least, bit_length((most - least) // parts)
+    _empty_bucket(queue, index, TO_TIES)
+
+
+@inline
+def _is_among_ties(queue: Queue, entry: Entry) -> bool:
+    """Whether an early entry belongs with ties that have yet to reach the front."""
+    if entry.time_ps != queue.base_ps or queue.occupied_words == 0:
+        return False
+    return _first_bucket(queue) <= _bucket_of_tie(queue, entry.lp)
+
+
+@kernel
 def _push_early(queue: Queue, entry: Entry) -> None:
+    if _is_among_ties(queue, entry):
+        _add_to_bucket(queue, _bucket_of_tie(queue, entry.lp), entry)
+        return
     if entry.time_ps < queue.base_ps or queue.front_next == 0 or queue.shifts_left < 0:
         if queue.shifts_left < 0:
             queue.widest_front_ps = (queue.front_until_ps - queue.base_ps) // 2
@@ -226,12 +273,13 @@ def _push_early(queue: Queue, entry: Entry) -> None:
 
 @kernel
 def rewind(queue: Queue, time_ps: int) -> None:
-    """Put the front back in the wheel, and let the wheel take entries from `time_ps` on."""
+    """Put the front and the ties back in the wheel, and let it take entries from `time_ps` on."""
+    coarser = LEVEL
     if time_ps < queue.base_ps:
-        coarser = _level(queue, time_ps) * 256
+        coarser += _byte_that_differs(queue, time_ps) * LEVEL
         queue.base_ps = time_ps
-        while queue.occupied_words and _first_bucket(queue) < coarser:
-            _empty_bucket(queue, _first_bucket(queue), False)
+    while queue.occupied_words and _first_bucket(queue) < coarser:
+        _empty_bucket(queue, _first_bucket(queue), TO_WHEEL)
     for place in range(queue.front_next, queue.front_end):
         _add_to_wheel(queue, queue.front[place])
     queue.front_next = queue.front_end

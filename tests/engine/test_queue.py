@@ -3,7 +3,7 @@ import heapq
 import numpy as np
 import pytest
 
-from pdes.engine.queue import NEVER, Queue, earliest_ps, is_due, peek, pop, push
+from pdes.engine.queue import NEVER, TIES_MOST, Queue, earliest_ps, is_due, peek, pop, push
 from pdes.engine.sorting import Entry
 from pdes.jit import State, Table, entry
 
@@ -44,6 +44,27 @@ def test_entries_come_out_as_from_a_heap(spread_ps, pops):
     steps["order"] = random.integers(0, 2, len(steps)) << random.integers(0, 60, len(steps))
     steps["serial"] = random.permutation(len(steps))
     steps["slot"] = random.poisson(pops, len(steps))
+    assert_like_a_heap(steps)
+
+
+@pytest.mark.parametrize("early_share", [0.0, 0.001])
+@pytest.mark.parametrize("lps", [1, 300, 1 << 24])
+def test_a_great_many_ties_come_out_as_from_a_heap(lps, early_share):
+    random = np.random.default_rng(lps)
+    steps, ties = np.zeros(TIES_MOST + 12_000, Entry.dtype), TIES_MOST + 2000
+    later = steps[ties:]
+    steps["time_ps"], steps["lp"] = 1000, random.integers(lps, 2 * lps, len(steps))
+    # More keep coming while the first are popped, some from beyond their range of LPs.
+    later["time_ps"] += random.random(len(later)) < 0.2
+    later["time_ps"] -= 300 * (random.random(len(later)) < early_share)
+    later["lp"] = random.integers(0, 3 * lps, len(later))
+    later["slot"] = random.poisson(3, len(later))
+    steps["order"] = random.integers(0, 1 << 40, len(steps))
+    steps["serial"] = random.permutation(len(steps))
+    assert_like_a_heap(steps)
+
+
+def assert_like_a_heap(steps):
     steps["slot"][-1] = len(steps)
     script = Script()
     script.queue, script.steps = Queue(), steps
