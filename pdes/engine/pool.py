@@ -6,7 +6,7 @@ from blocks that it keeps for good. Cell numbers never affect a result.
 
 from pdes.common.records import Int32, Record
 from pdes.engine.core import EVENT_ROOM, Engine, edit
-from pdes.jit import State, Table, inline, kernel
+from pdes.jit import State, Table, inline, kernel, prefetch
 
 NO_CELL = 0  # so that a table of zeros is a table of empty lists
 LARGEST_BLOCK = 8
@@ -31,8 +31,8 @@ class Pool(State):
     block_cells: int
     blocks_used: int
     free_lists: Table[FreeList]
-    # Each LP's first block, then each block's successor. These links are never rolled back, so a
-    # block that a rollback gave up is the next one that its LP takes.
+    # Each LP's first block, then each block's successor, if it was taken speculatively. These links
+    # are never rolled back, so a block that a rollback gave up is the next one that its LP takes.
     successors: Table[Int32]
 
     def __init__(self, engine: Engine, cells: int = 0, block_cells: int = LARGEST_BLOCK) -> None:
@@ -72,14 +72,49 @@ def free_cell(pool: Pool, index: int) -> None:
     free.first = index
 
 
+@inline
+def join_ring(pool: Pool, newest: int) -> int:
+    """Take a cell as the newest of a *ring*: a queue whose newest cell leads to its oldest."""
+    cell = take_cell(pool)
+    pool.cells[cell].next = cell
+    if newest:
+        last = edit(pool.engine, pool.cells[newest])
+        pool.cells[cell].next, last.next = last.next, cell
+    return cell
+
+
+@inline
+def oldest_in_ring(pool: Pool, newest: int) -> int:
+    return pool.cells[newest].next
+
+
+@inline
+def leave_ring(pool: Pool, newest: int) -> int:
+    """Give back a ring's oldest cell. Return its newest, or NO_CELL if none is left."""
+    oldest = oldest_in_ring(pool, newest)
+    if oldest != newest:
+        edit(pool.engine, pool.cells[newest]).next = pool.cells[oldest].next
+    free_cell(pool, oldest)
+    return NO_CELL if oldest == newest else newest
+
+
+@inline
+def prefetch_cells(pool: Pool, lp: int) -> None:
+    """Fetch an LP's next free cell and its last block, near which the rest tend to lie."""
+    prefetch(pool.cells[pool.free_lists[lp].first])
+    prefetch(pool.cells[pool.free_lists[lp].block * pool.block_cells])
+
+
 @kernel
 def _take_block(pool: Pool, lp: int) -> None:
     free = pool.free_lists[lp]
     link = len(pool.free_lists) + free.block if free.block else lp
-    if pool.successors[link] == 0:
-        pool.successors[link] = pool.blocks_used
-        pool.blocks_used += 1
     free.block = pool.successors[link]
+    if free.block == 0:
+        free.block = pool.blocks_used
+        pool.blocks_used += 1
+        if pool.engine.speculating:
+            pool.successors[link] = free.block
     free.first = free.block * pool.block_cells
     end = free.first + pool.block_cells
     for index in range(free.first, end):

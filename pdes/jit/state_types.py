@@ -205,7 +205,11 @@ def ctypes_type(dtype: Any) -> Any:
     """A record with the JIT off. Each has one type, since ctypes copies only like to like."""
     if dtype.names is None:
         return np.ctypeslib.as_ctypes_type(dtype)
-    fields = [(name, ctypes_type(dtype[name])) for name in dtype.names]
-    last, offset = dtype.fields[dtype.names[-1]]
-    padding = ctypes.c_byte * (dtype.itemsize - offset - last.itemsize)
+    fields: list[tuple[str, Any]] = []
+    end = 0
+    for name in dtype.names:
+        kind, offset = dtype.fields[name]
+        fields += [(f"before_{name}", ctypes.c_byte * (offset - end)), (name, ctypes_type(kind))]
+        end = offset + kind.itemsize
+    padding = ctypes.c_byte * (dtype.itemsize - end)
     return type("Record", (ctypes.Structure,), {"_fields_": [*fields, ("padding", padding)]})

@@ -5,13 +5,22 @@ A large job spends most of its time waiting for memory. Nothing here changes a r
 
 from pdes.engine.core import Event
 from pdes.engine.index import prefetch_item, prefetch_roots, prefetch_spare_root
+from pdes.engine.pool import prefetch_cells
 from pdes.jit import inline, prefetch, view
-from pdes.mpi.accounts import CAUSE_COUNT
-from pdes.mpi.envelopes import RESUMES, Envelope, Resumption
+from pdes.mpi.accounts import CONGESTION, LATE_PARTNER, OVERHEAD, TRANSFER, total_of
+from pdes.mpi.envelopes import DELIVERED, HAS_TURN, RESUMES, Envelope, Resumption
 from pdes.mpi.lanes import NONE, Lane
 from pdes.mpi.matching import is_collective, message_key, order_key
 from pdes.mpi.ranks import Ranks
-from pdes.network.events import ARRIVES, CREDIT_RETURNS, IN_ORDER, PORT_WAKES, Packet, PortEvent
+from pdes.network.events import (
+    ARRIVES,
+    CREDIT_RETURNS,
+    IN_ORDER,
+    LANDS,
+    PORT_WAKES,
+    Packet,
+    PortEvent,
+)
 from pdes.network.fabric import port_count
 from pdes.network.interconnect import Interconnect
 from pdes.network.interface import TRAIN
@@ -35,23 +44,33 @@ def prefetch_state(mpi: Ranks, net: Interconnect, lp: int, event: Event) -> None
         resumption = view(event, Resumption)
         _prefetch_rank(mpi, lp, resumption.rank)
         prefetch(mpi.lanes[resumption.lane])
-    elif envelope.target == lp and _has_more_to_come(envelope):
+    elif _is_at_target(envelope, lp) and _has_more_to_come(envelope):
         _prefetch_port(net, envelope.in_port)
         prefetch(mpi.nics.nodes[lp])
+        prefetch(mpi.nics.packet_hops[lp])
         prefetch_roots(mpi.nics.partial_messages, lp, lp)
-    elif envelope.target == lp:
+    elif _is_at_target(envelope, lp):
         _prefetch_rank(mpi, lp, envelope.receiver)
-        prefetch(mpi.nics.nodes[lp])
+        prefetch(mpi.nics.packet_hops[lp])
+        if mpi.nics.injection_ps_per_byte or mpi.nics.ejection_ps_per_byte:
+            prefetch(mpi.nics.nodes[lp])
         if _is_plain_trace(mpi):
             prefetch(mpi.lanes[envelope.receiver])
-        if mpi.index.any_crowded:
+        if mpi.mailboxes.any_crowded:
             who, what = message_key(envelope)
-            prefetch_spare_root(mpi.index, envelope.receiver, who, what)
+            prefetch_spare_root(mpi.mailboxes, envelope.receiver, who, what)
     elif event.kind == ARRIVES:
         _prefetch_port(net, envelope.in_port)
         prefetch(net.waiting_packets.free_lists[lp])
         if port_count(net, lp) <= FEW_PORTS:
             _prefetch_ports(net, net.port_start[lp], net.port_start[lp + 1])
+
+
+@inline
+def _is_at_target(packet: Packet, lp: int) -> bool:
+    if packet.kind == ARRIVES:
+        return packet.target == lp
+    return packet.kind == LANDS or packet.kind == DELIVERED or packet.kind == HAS_TURN
 
 
 @inline
@@ -80,7 +99,8 @@ def _prefetch_ports(net: Interconnect, first: int, end: int) -> None:
 def _prefetch_rank(mpi: Ranks, lp: int, rank: int) -> None:
     prefetch(mpi.ranks[rank])
     prefetch(mpi.code.layouts[rank])
-    prefetch_roots(mpi.index, lp, rank)
+    prefetch_roots(mpi.mailboxes, lp, rank)
+    prefetch(mpi.mailboxes.receives.free_lists[lp])
 
 
 @inline
@@ -93,13 +113,13 @@ def prefetch_what_state_names(mpi: Ranks, net: Interconnect, lp: int, event: Eve
             prefetch(first_cell(net, index, number))
     elif event.kind == RESUMES:
         _prefetch_send(mpi, mpi.lanes[view(event, Resumption).lane])
-    elif view(event, Packet).target == lp:
+    elif _is_at_target(view(event, Packet), lp):
         envelope = view(event, Envelope)
         if event.kind == ARRIVES and not envelope.traits & IN_ORDER:
             who, what = partial_key(envelope)
             prefetch_item(mpi.nics.partial_messages, lp, who, what)
         if not _has_more_to_come(envelope):
-            _prefetch_match(mpi, envelope)
+            _prefetch_match(mpi, lp, envelope)
     elif event.kind == ARRIVES:
         prefetch(net.waiting_packets.cells[net.waiting_packets.free_lists[lp].first])
 
@@ -110,11 +130,11 @@ def _prefetch_send(mpi: Ranks, lane: Lane) -> None:
     _prefetch_next_step(mpi, lane)
     if lane.send_to != NONE and not is_collective(lane.context):
         who, what = order_key(mpi, lane.send_to, lane.context, lane.send_tag)
-        prefetch_item(mpi.index, lane.rank, who, what)
+        prefetch_item(mpi.mailboxes, lane.rank, who, what)
 
 
 @inline
-def _prefetch_match(mpi: Ranks, envelope: Envelope) -> None:
+def _prefetch_match(mpi: Ranks, lp: int, envelope: Envelope) -> None:
     layout = mpi.code.layouts[envelope.receiver]
     if _is_plain_trace(mpi):
         _prefetch_next_step(mpi, mpi.lanes[layout.first_lane])
@@ -122,16 +142,15 @@ def _prefetch_match(mpi: Ranks, envelope: Envelope) -> None:
         prefetch(mpi.lanes[layout.first_lane])
     prefetch(mpi.requests[layout.first_request])
     who, what = message_key(envelope)
-    prefetch_item(mpi.index, envelope.receiver, who, what)
-    if not is_collective(envelope.context):
-        who, what = order_key(mpi, envelope.sender, envelope.context, envelope.label)
-        prefetch_item(mpi.index, envelope.receiver, who, what)
+    prefetch_item(mpi.mailboxes, envelope.receiver, who, what)
+    prefetch_cells(mpi.mailboxes.receives, lp)
 
 
 @inline
 def _prefetch_next_step(mpi: Ranks, lane: Lane) -> None:
     prefetch(mpi.code.rows[lane.row])
-    prefetch(mpi.accounts.totals[lane.account * CAUSE_COUNT])
+    for cause in (OVERHEAD, LATE_PARTNER, TRANSFER, CONGESTION):
+        prefetch(total_of(mpi.accounts, lane.account, cause))
 
 
 @inline

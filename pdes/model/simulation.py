@@ -16,7 +16,7 @@ from pdes.mpi.ranks import Ranks
 from pdes.mpi.requests import poll_completions
 from pdes.network.events import NETWORK_KINDS
 from pdes.network.interconnect import Interconnect
-from pdes.network.interface import handle_network_event
+from pdes.network.interface import handle_network_event, whole_event
 from pdes.nic.nics import Nics
 
 
@@ -35,6 +35,7 @@ class Simulation(Model):
 
     @inline
     def handle(self, event: Event) -> None:
+        event = whole_event(self.net, event)
         if self.engine.now_ps > LONGEST_RUN_PS:
             fault(self.engine, TOO_LONG, 0, 0)
         elif event.kind >= NETWORK_KINDS:
@@ -60,8 +61,9 @@ class Simulation(Model):
             pool_has_room(self.net.waiting_packets)
             and pool_has_room(self.nics.partial_messages)
             and pool_has_room(self.nics.connections)
-            and pool_has_room(self.mpi.index)
-            and pool_has_room(self.mpi.kept_messages)
+            and pool_has_room(self.mpi.mailboxes)
+            and pool_has_room(self.mpi.mailboxes.receives)
+            and pool_has_room(self.mpi.mailboxes.messages)
             and log_has_room(self.mpi.accounts.log)
         )
 
@@ -71,8 +73,9 @@ class Simulation(Model):
             self.net.waiting_packets,
             self.nics.partial_messages,
             self.nics.connections,
-            self.mpi.index,
-            self.mpi.kept_messages,
+            self.mpi.mailboxes,
+            self.mpi.mailboxes.receives,
+            self.mpi.mailboxes.messages,
             self.mpi.accounts.log,
         ):
             pool.make_room()

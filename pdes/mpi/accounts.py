@@ -1,16 +1,20 @@
 """Where each lane's time goes. A lane's clock moves only here, so the parts always add up."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pdes.common.records import Int32, Record, Word
 from pdes.engine.core import Engine, edit
 from pdes.engine.durations import duration_ps, later
 from pdes.engine.resources import Resource, occupy
 from pdes.jit import State, Table, inline, kernel
 from pdes.mpi.code import Code
-from pdes.mpi.dependency_log import PAUSE, DependencyLog, first_account, log_work
+from pdes.mpi.dependency_log import PAUSE, DependencyLog, log_work, phase_of
 from pdes.mpi.lanes import NONE, Lane, RequestState
 
 COMPUTING, OVERHEAD, LATE_PARTNER, TRANSFER, QUEUEING, CONGESTION, FILE_IO = range(7)
 CAUSE_COUNT = 7
+STRIDE_PADDING = 8  # a cache line, so that the causes of one account fall in different sets
 TIMELINE_RANKS, SPANS_PER_RANK = 64, 2048
 
 
@@ -31,7 +35,10 @@ class Computing(Record):
 class Accounts(State):
     engine: Engine
     code: Code
-    totals: Table[Word]  # picoseconds, for each cause of each account
+    # Picoseconds, for each account under each cause. Most phases meet only a few causes, and in
+    # this order the rest take no memory.
+    totals: Table[Word]
+    stride: int  # from one cause to the next
     skipped: Table[Word]  # the same for the steps that fast-forward skips
     marked_clocks: Table[Word]  # for each mark of each rank
     cores: Table[Resource]  # on which a rank's lanes take turns
@@ -47,7 +54,8 @@ class Accounts(State):
         super().__init__()
         self.engine, self.code, self.log = engine, code, DependencyLog(engine, code)
         lanes, cores = (int(code.layouts[name][-1]) for name in ("first_lane", "first_core"))
-        self.allocate("totals", (len(code.first_row) * (code.phases - 1) + lanes) * CAUSE_COUNT)
+        self.stride = len(code.first_row) * (code.phases - 1) + lanes + STRIDE_PADDING
+        self.allocate("totals", self.stride * CAUSE_COUNT)
         self.allocate("skipped", len(self.totals) if code.marks else 0)
         self.allocate("marked_clocks", len(code.first_row) * code.marks)
         self.allocate("cores", cores)
@@ -62,6 +70,32 @@ class Accounts(State):
         self.allocate("span_counts", TIMELINE_RANKS)
         self.allocate("spans", TIMELINE_RANKS * SPANS_PER_RANK)
 
+    def by_phase(self, table: NDArray[np.void]) -> NDArray[np.int64]:
+        """The first lanes' part of `totals` or of `skipped`, as phases by causes by ranks."""
+        ranks, phases = len(self.code.first_row), self.code.phases if len(table) else 0
+        first_lanes = table["value"].reshape(CAUSE_COUNT, -1)[:, : phases * ranks]
+        return first_lanes.reshape(CAUSE_COUNT, phases, ranks).swapaxes(0, 1)
+
+
+@inline
+def account_in_phase(code: Code, rank: int, phase: int) -> int:
+    """Each phase has an account for every rank's first lane."""
+    return phase * len(code.first_row) + rank
+
+
+@inline
+def first_account(code: Code, rank: int, lane_number: int) -> int:
+    """The other lanes have one account each, after those of the phases."""
+    if lane_number == 0:
+        return account_in_phase(code, rank, 0)
+    earlier_lanes = code.layouts[rank].first_lane - rank + lane_number - 1
+    return code.phases * len(code.first_row) + earlier_lanes
+
+
+@inline
+def total_of(accounts: Accounts, account: int, cause: int) -> Word:
+    return accounts.totals[cause * accounts.stride + account]
+
 
 @inline
 def charge_until(accounts: Accounts, lane: Lane, cause: int, time_ps: int) -> None:
@@ -74,9 +108,8 @@ def charge_until(accounts: Accounts, lane: Lane, cause: int, time_ps: int) -> No
 @inline
 def _charge(accounts: Accounts, lane: Lane, cause: int, time_ps: int) -> None:
     if time_ps > lane.clock_ps:
-        edit(accounts.engine, accounts.totals[lane.account * CAUSE_COUNT + cause]).value += (
-            time_ps - lane.clock_ps
-        )
+        total = edit(accounts.engine, total_of(accounts, lane.account, cause))
+        total.value += time_ps - lane.clock_ps
         if lane.weight:
             _charge_skipped(accounts, lane, cause, time_ps - lane.clock_ps)
         if accounts.span_stride:
@@ -86,7 +119,7 @@ def _charge(accounts: Accounts, lane: Lane, cause: int, time_ps: int) -> None:
 
 @kernel
 def _charge_skipped(accounts: Accounts, lane: Lane, cause: int, time_ps: int) -> None:
-    account = edit(accounts.engine, accounts.skipped[lane.account * CAUSE_COUNT + cause])
+    account = edit(accounts.engine, accounts.skipped[cause * accounts.stride + lane.account])
     account.value = later(
         account.value, duration_ps(time_ps, accounts.code.weights[lane.weight] - 1.0)
     )
@@ -146,7 +179,7 @@ def _note_span(accounts: Accounts, lane: Lane, cause: int, end_ps: int) -> None:
         # Beyond the count nothing is read, so a rollback need not restore the span itself.
         span = accounts.spans[sample * SPANS_PER_RANK + count.value]
         span.start_ps, span.end_ps, span.cause = lane.clock_ps, end_ps, cause
-        span.phase = lane.account - first_account(accounts.code, lane.rank)
+        span.phase = phase_of(accounts.code, lane)
     count.value += 1
 
 
@@ -155,8 +188,8 @@ def charge_wait(accounts: Accounts, lane: Lane, request: RequestState, end_ps: i
     """Explain a wait by whatever finished last."""
     if lane.core != NONE:
         _charge_computing(accounts, lane, end_ps)
-    if request.lane_account != NONE:
-        _charge_like(accounts, lane, request.lane_account, end_ps)
+    if request.sent_ps < 0:
+        _charge_like(accounts, lane, ~request.sent_ps, end_ps)
         return
     ideal_ps = float(request.ideal_ps)
     _charge(accounts, lane, LATE_PARTNER, min(request.sent_ps, end_ps))
@@ -177,9 +210,9 @@ def _charge_like(accounts: Accounts, lane: Lane, account: int, end_ps: int) -> N
     """Split a wait for another lane as that lane's own time was split."""
     left_ps, first_cause = 0, COMPUTING + (lane.core != NONE)  # which has its compute already
     for cause in range(first_cause, CAUSE_COUNT):
-        left_ps += accounts.totals[account * CAUSE_COUNT + cause].value
+        left_ps += total_of(accounts, account, cause).value
     for cause in range(first_cause, CAUSE_COUNT):
-        part_ps = accounts.totals[account * CAUSE_COUNT + cause].value
+        part_ps = total_of(accounts, account, cause).value
         if part_ps:
             share_ps = int((end_ps - lane.clock_ps) * (part_ps / left_ps))
             until_ps = end_ps if part_ps == left_ps else min(lane.clock_ps + share_ps, end_ps)

@@ -68,9 +68,9 @@ def log_has_room(log: DependencyLog) -> bool:
 
 
 @inline
-def first_account(code: Code, rank: int) -> int:
-    """A rank has an account for each phase of its first lane, then one for each other lane."""
-    return rank * (code.phases - 1) + code.layouts[rank].first_lane
+def phase_of(code: Code, lane: Lane) -> int:
+    """Of a rank's first lane; see `account_in_phase`."""
+    return lane.account // len(code.first_row)
 
 
 @kernel
@@ -100,7 +100,6 @@ def _newest(log: DependencyLog, lane: Lane) -> Word:
 def _append(log: DependencyLog, lane: Lane, stretch: Stretch) -> None:
     newest = edit(log.engine, _newest(log, lane))
     stretch.previous, stretch.row, stretch.weight = newest.value, lane.last_row, lane.weight
-    phase = lane.account - first_account(log.code, lane.rank)
-    stretch.phase = phase if lane.is_first else OTHER_LANE
+    stretch.phase = phase_of(log.code, lane) if lane.is_first else OTHER_LANE
     newest.value = log.count
     log.count += 1

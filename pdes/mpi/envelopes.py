@@ -15,12 +15,12 @@ RESUMES = NETWORK_KINDS + 3  # a lane goes on
 class Envelope(Message):
     """What MPI adds to a message. Its ranks are the ends of the flow, and its tag is the label."""
 
-    context: Int32
-    sequence: Int32
-    receive_request: Int32
     protocol: UInt8
     flags: UInt8  # those of its rows that the receiver needs: DATAGRAM, GPU and PACK
     nic_offset: UInt8  # from each rank's own NIC
+    context: Int32
+    sequence: Int32
+    receive_request: Int32
 
 
 class Resumption(Event):

@@ -5,10 +5,17 @@ from pdes.engine.core import edit, fault
 from pdes.engine.durations import whole_ps
 from pdes.engine.random import below, exponential, lognormal, mix
 from pdes.jit import inline, kernel
-from pdes.mpi.accounts import COMPUTING, FILE_IO, OVERHEAD, charge_until, mark, spend
+from pdes.mpi.accounts import (
+    COMPUTING,
+    FILE_IO,
+    OVERHEAD,
+    account_in_phase,
+    charge_until,
+    mark,
+    spend,
+)
 from pdes.mpi.code import Code, job_of, operand
 from pdes.mpi.collectives import step_collective
-from pdes.mpi.dependency_log import first_account
 from pdes.mpi.lanes import NONE, Lane
 from pdes.mpi.messages import prepare_send, receive
 from pdes.mpi.ranks import Ranks, local_rank_of, make_runnable
@@ -181,7 +188,7 @@ def run_mark(mpi: Ranks, lane: Lane, row: Row) -> int:
 @inline
 def run_phase(mpi: Ranks, lane: Lane, row: Row) -> int:
     if lane.is_first:
-        lane.account = first_account(mpi.code, lane.rank) + _size(mpi, lane, row)
+        lane.account = account_in_phase(mpi.code, lane.rank, _size(mpi, lane, row))
     return NEXT_ROW
 
 

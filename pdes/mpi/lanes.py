@@ -49,10 +49,10 @@ class RequestState(Record):
     processed_ps: int  # when a core that did nothing else would have taken in every message
     overhead_ps: int
     # Of the message that finished last: when both sides were ready, what an empty network would
-    # take, and its queueing at the nodes. If it was a lane that finished last, that lane's account.
+    # take, and its queueing at the nodes. If it was a lane that finished last, `sent_ps` is the
+    # complement of that lane's account, and so is negative.
     sent_ps: int
     ideal_ps: Float32
     queued_ps: Float32
-    lane_account: Int32
     pending: Int32
     waiter: Int32

@@ -5,42 +5,29 @@ number as their sequence, and match on that. Other messages carry their place am
 the same pair that one receive could match, and are held back until the earlier ones are in.
 """
 
-from pdes.common.records import Int32, UInt8
-from pdes.engine.core import edit, schedule
-from pdes.engine.index import LASTING, Item, append, cell_at, find, first_or_new, remove_first
-from pdes.engine.pool import NO_CELL, free_cell, take_cell
-from pdes.jit import copy_record, inline, kernel, view
-from pdes.mpi.envelopes import HAS_TURN, Envelope
+from pdes.engine.core import edit
+from pdes.engine.index import LASTING, find, found_or_new
+from pdes.engine.pool import NO_CELL, oldest_in_ring
+from pdes.jit import copy_record, inline, kernel, new_record, view
+from pdes.mpi.envelopes import HAS_TURN, Envelope, schedule_envelope
 from pdes.mpi.lanes import Lane
-from pdes.mpi.ranks import Rank, Ranks
+from pdes.mpi.mailboxes import (
+    HELD,
+    KeptMessage,
+    Mailbox,
+    Mailboxes,
+    add_receive,
+    drop_message,
+    keep_message,
+    newest_at,
+    oldest_message,
+    take_receive,
+    what_key,
+    who_key,
+)
+from pdes.mpi.ranks import Ranks
 from pdes.network.events import Packet
 from pdes.workload.program import ANY
-
-# The roles of items in a rank's index. Those with the LASTING bit may stay for the whole run.
-POSTED, UNEXPECTED, HELD, ORDER = 2, 4, 2 | LASTING, 4 | LASTING
-
-
-class PostedReceive(Item):
-    flags: UInt8
-    request: Int32
-    time_ps: int
-    stamp: int  # its place among the rank's receives, if there are wildcards
-
-
-class KeptMessage(Item):
-    """One that is UNEXPECTED, or HELD because it overtook another."""
-
-    cell: Int32  # in `kept_messages`
-    # Its neighbours among the rank's unexpected messages, if there are wildcards.
-    older: Int32
-    newer: Int32
-
-
-class Order(Item):
-    """Counts of the messages between a rank and one peer that the same receive could match."""
-
-    sent: Int32
-    taken: Int32
 
 
 @inline
@@ -49,39 +36,15 @@ def is_collective(context: int) -> bool:
 
 
 @inline
-def _kept(mpi: Ranks, cell: int) -> KeptMessage:
-    return view(mpi.index.cells[cell], KeptMessage)
+def _key(peer: int, context: int, tag: int, call: int) -> tuple[int, int]:
+    if is_collective(context):
+        return who_key(peer, context, 0), what_key(tag, call)
+    return who_key(peer, context, LASTING), what_key(tag, 0)
 
 
 @inline
-def _stamp(mpi: Ranks, cell: int) -> int:
-    return view(mpi.index.cells[cell], PostedReceive).stamp
-
-
-@inline
-def who_key(peer: int, context: int, role: int) -> int:
-    """Unexpected messages take the key of POSTED receives, since there are never both."""
-    return ((peer + 1) << 34) + (context << 3) + role
-
-
-@inline
-def what_key(tag: int, sequence: int) -> int:
-    return ((tag + 1) << 31) + sequence
-
-
-@inline
-def peer_in(who: int) -> int:
-    return (who >> 34) - 1
-
-
-@inline
-def context_in(who: int) -> int:
-    return (who >> 3) & ((1 << 31) - 1)
-
-
-@inline
-def tag_in(what: int) -> int:
-    return (what >> 31) - 1
+def message_key(envelope: Envelope) -> tuple[int, int]:
+    return _key(envelope.sender, envelope.context, envelope.label, envelope.sequence)
 
 
 @inline
@@ -91,14 +54,14 @@ def _order_tag(mpi: Ranks, context: int, tag: int) -> int:
 
 @inline
 def order_key(mpi: Ranks, peer: int, context: int, tag: int) -> tuple[int, int]:
-    return who_key(peer, context, ORDER), what_key(_order_tag(mpi, context, tag), 0)
+    return who_key(peer, context, LASTING), what_key(_order_tag(mpi, context, tag), 0)
 
 
 @kernel
-def order_between(mpi: Ranks, rank: int, peer: int, context: int, tag: int) -> Order:
-    who, what = order_key(mpi, peer, context, tag)
-    place = find(mpi.index, rank, who, what)
-    return view(first_or_new(mpi.index, place, who, what, ORDER), Order)
+def order_between(mpi: Ranks, rank: int, peer: int, context: int, tag: int) -> Mailbox:
+    """It counts the messages between a rank and one peer that the same receive could match."""
+    boxes, (who, what) = mpi.mailboxes, order_key(mpi, peer, context, tag)
+    return boxes.cells[found_or_new(boxes, find(boxes, rank, who, what), who, what)]
 
 
 @inline
@@ -107,86 +70,67 @@ def is_in_turn(mpi: Ranks, envelope: Envelope) -> bool:
     order = order_between(mpi, envelope.receiver, envelope.sender, envelope.context, envelope.label)
     in_turn = envelope.sequence == order.taken
     order.taken += in_turn
-    if not in_turn or mpi.ranks[envelope.receiver].overtaken:
+    if not in_turn or mpi.mailboxes.overtaken[envelope.receiver]:
         _hold_or_release(mpi, envelope, in_turn)
     return in_turn
 
 
 @kernel
 def _hold_or_release(mpi: Ranks, envelope: Envelope, in_turn: bool) -> None:
-    who = who_key(envelope.sender, envelope.context, HELD)
+    boxes, who = mpi.mailboxes, who_key(envelope.sender, envelope.context, HELD)
     what = what_key(_order_tag(mpi, envelope.context, envelope.label), envelope.sequence + in_turn)
-    place = find(mpi.index, envelope.receiver, who, what)
+    place = find(boxes, envelope.receiver, who, what)
     if not in_turn:
-        _keep(mpi, append(mpi.index, place, who, what, HELD), envelope)
-        edit(mpi.engine, mpi.ranks[envelope.receiver]).overtaken = True
-    elif cell_at(mpi.index, place):
-        follower = view(schedule(mpi.engine, mpi.engine.lp, mpi.engine.now_ps + 1), Envelope)
-        _take_out(mpi, remove_first(mpi.index, place), follower)
-        follower.kind, follower.tail_ps = HAS_TURN, max(follower.tail_ps, envelope.tail_ps)
+        keep_message(boxes, place, who, what, envelope)
+        boxes.overtaken[envelope.receiver] = True
+    elif newest_at(boxes, place):
+        follower = new_record(Envelope)
+        copy_record(view(follower, Packet), oldest_message(boxes, place).packet)
+        drop_message(boxes, place)
+        follower.tail_ps = max(follower.tail_ps, envelope.tail_ps)
+        schedule_envelope(mpi.engine, mpi.engine.lp, mpi.engine.now_ps + 1, HAS_TURN, follower)
 
 
 @inline
-def _keep(mpi: Ranks, cell: int, envelope: Envelope) -> None:
-    kept = _kept(mpi, cell)
-    kept.cell = take_cell(mpi.kept_messages)
-    copy_record(mpi.kept_messages.cells[kept.cell].packet, view(envelope, Packet))
-
-
-@inline
-def _take_out(mpi: Ranks, item: Item, envelope: Envelope) -> None:
-    cell = view(item, KeptMessage).cell
-    copy_record(view(envelope, Packet), mpi.kept_messages.cells[cell].packet)
-    free_cell(mpi.kept_messages, cell)
-
-
-@inline
-def message_key(envelope: Envelope) -> tuple[int, int]:
-    who = who_key(envelope.sender, envelope.context, POSTED)
-    return who, what_key(
-        envelope.label, envelope.sequence if is_collective(envelope.context) else 0
-    )
+def _tracks_wildcards(boxes: Mailboxes, context: int) -> bool:
+    return len(boxes.wildcards) > 0 and not is_collective(context)
 
 
 @inline
 def match_message(mpi: Ranks, envelope: Envelope) -> int:
     """Take the receive that a message matches, or else keep the message and return NO_CELL."""
-    rank, collective = (
-        edit(mpi.engine, mpi.ranks[envelope.receiver]),
-        is_collective(envelope.context),
-    )
-    who, what = message_key(envelope)
-    place = best = find(mpi.index, envelope.receiver, who, what)
-    if rank.wildcards and not collective:
-        best = _oldest_posted(mpi, envelope, place)
-    cell = cell_at(mpi.index, best)
-    if cell and mpi.index.cells[cell].role == POSTED:
-        remove_first(mpi.index, best)
-        rank.wildcards -= best != place
-        rank.unmatched -= 1
-        return cell
-    cell = append(mpi.index, place, who, what, UNEXPECTED)
-    _keep(mpi, cell, envelope)
-    rank.unmatched += 1
-    if mpi.any_wildcard and not collective:
-        _list_unexpected(mpi, rank, cell)
+    boxes, rank, (who, what) = mpi.mailboxes, envelope.receiver, message_key(envelope)
+    place = best = find(boxes, rank, who, what)
+    if _tracks_wildcards(boxes, envelope.context) and boxes.wildcards[rank].posted:
+        best = _oldest_posted(boxes, envelope, place)
+    if newest_at(boxes, best) > 0:
+        if best != place:
+            edit(mpi.engine, boxes.wildcards[rank]).posted -= 1
+        edit(mpi.engine, mpi.ranks[rank]).unanswered -= 1
+        return take_receive(boxes, best)
+    cell = keep_message(boxes, place, who, what, envelope)
+    edit(mpi.engine, mpi.ranks[rank]).unreceived += 1
+    if _tracks_wildcards(boxes, envelope.context):
+        _list_unexpected(boxes, rank, cell)
     return NO_CELL
 
 
 @kernel
-def _oldest_posted(mpi: Ranks, envelope: Envelope, exact_place: int) -> int:
-    best, cells = exact_place, mpi.index.cells
+def _oldest_posted(boxes: Mailboxes, envelope: Envelope, exact_place: int) -> int:
+    best = exact_place
     for form in range(1, 4):
-        who = who_key(ANY if form & 1 else envelope.sender, envelope.context, POSTED)
-        place = find(
-            mpi.index, envelope.receiver, who, what_key(ANY if form & 2 else envelope.label, 0)
-        )
-        cell, rival = cell_at(mpi.index, place), cell_at(mpi.index, best)
-        if cell and (
-            not rival or cells[rival].role != POSTED or _stamp(mpi, cell) < _stamp(mpi, rival)
-        ):
+        peer, tag = ANY if form & 1 else envelope.sender, ANY if form & 2 else envelope.label
+        who, what = _key(peer, envelope.context, tag, 0)
+        place = find(boxes, envelope.receiver, who, what)
+        newest, rival = newest_at(boxes, place), newest_at(boxes, best)
+        if newest > 0 and (rival <= 0 or _first_stamp(boxes, newest) < _first_stamp(boxes, rival)):
             best = place
     return best
+
+
+@inline
+def _first_stamp(boxes: Mailboxes, newest: int) -> int:
+    return boxes.receives.stamps[oldest_in_ring(boxes.receives, newest)].value
 
 
 @inline
@@ -197,64 +141,63 @@ def match_receive(
 
     One that only `probes` takes a copy.
     """
-    rank, collective = edit(mpi.engine, mpi.ranks[lane.rank]), is_collective(lane.context)
-    who, what = who_key(peer, lane.context, POSTED), what_key(tag, lane.number if collective else 0)
+    boxes, (who, what) = mpi.mailboxes, _key(peer, lane.context, tag, lane.number)
     wild = peer == ANY or tag == ANY
-    cell = _oldest_unexpected(mpi, rank, peer, lane.context, tag) if wild else 0
+    cell = _oldest_unexpected(boxes, lane, peer, tag) if wild else NO_CELL
     if cell:
-        who, what = mpi.index.cells[cell].who, mpi.index.cells[cell].what
-    place = find(mpi.index, lane.rank, who, what)
-    cell = cell_at(mpi.index, place)
-    if cell and mpi.index.cells[cell].role == UNEXPECTED:
-        if probes:
-            kept = mpi.kept_messages.cells[_kept(mpi, cell).cell]
-            copy_record(view(envelope, Packet), kept.packet)
-            return NO_CELL
-        if mpi.any_wildcard and not collective:
-            _unlist_unexpected(mpi, rank, cell)
-        _take_out(mpi, remove_first(mpi.index, place), envelope)
-        rank.unmatched -= 1
+        who, what = message_key(view(boxes.messages.cells[cell].packet, Envelope))
+    place = find(boxes, lane.rank, who, what)
+    if newest_at(boxes, place) < 0:
+        kept = oldest_message(boxes, place)
+        copy_record(view(envelope, Packet), kept.packet)
+        if not probes:
+            if _tracks_wildcards(boxes, lane.context):
+                _unlist_unexpected(boxes, lane.rank, kept)
+            drop_message(boxes, place)
+            edit(mpi.engine, mpi.ranks[lane.rank]).unreceived -= 1
         return NO_CELL
-    cell = append(mpi.index, place, who, what, POSTED)
-    view(mpi.index.cells[cell], PostedReceive).stamp = rank.stamp
-    rank.stamp += mpi.any_wildcard
-    rank.wildcards += wild
-    rank.unmatched += 1
+    cell = add_receive(boxes, place, who, what)
+    edit(mpi.engine, mpi.ranks[lane.rank]).unanswered += 1
+    if _tracks_wildcards(boxes, lane.context):
+        wildcards = edit(mpi.engine, boxes.wildcards[lane.rank])
+        edit(mpi.engine, boxes.receives.stamps[cell]).value = wildcards.stamp
+        wildcards.stamp += 1
+        wildcards.posted += wild
     return cell
 
 
 @kernel
-def _oldest_unexpected(mpi: Ranks, rank: Rank, peer: int, context: int, tag: int) -> int:
-    cell = int(rank.oldest)
+def _oldest_unexpected(boxes: Mailboxes, lane: Lane, peer: int, tag: int) -> int:
+    cell = int(boxes.wildcards[lane.rank].oldest)
     while cell:
-        item = _kept(mpi, cell)
-        fits = (peer == ANY or peer == peer_in(item.who)) and (
-            tag == ANY or tag == tag_in(item.what)
-        )
-        if fits and context == context_in(item.who):
+        kept = boxes.messages.cells[cell]
+        envelope = view(kept.packet, Envelope)
+        fits = (peer == ANY or peer == envelope.sender) and (tag == ANY or tag == envelope.label)
+        if fits and lane.context == envelope.context:
             break
-        cell = item.newer
+        cell = kept.newer
     return cell
 
 
 @kernel
-def _list_unexpected(mpi: Ranks, rank: Rank, cell: int) -> None:
-    _kept(mpi, cell).older = rank.newest
-    if rank.newest:
-        edit(mpi.engine, _kept(mpi, rank.newest)).newer = cell
+def _list_unexpected(boxes: Mailboxes, rank: int, cell: int) -> None:
+    ends, cells = edit(boxes.engine, boxes.wildcards[rank]), boxes.messages.cells
+    cells[cell].older, cells[cell].newer = ends.newest, NO_CELL
+    if ends.newest:
+        edit(boxes.engine, cells[ends.newest]).newer = cell
     else:
-        rank.oldest = cell
-    rank.newest = cell
+        ends.oldest = cell
+    ends.newest = cell
 
 
 @kernel
-def _unlist_unexpected(mpi: Ranks, rank: Rank, cell: int) -> None:
-    item = _kept(mpi, cell)
-    if item.older:
-        edit(mpi.engine, _kept(mpi, item.older)).newer = item.newer
+def _unlist_unexpected(boxes: Mailboxes, rank: int, kept: KeptMessage) -> None:
+    ends, cells = edit(boxes.engine, boxes.wildcards[rank]), boxes.messages.cells
+    if kept.older:
+        edit(boxes.engine, cells[kept.older]).newer = kept.newer
     else:
-        rank.oldest = item.newer
-    if item.newer:
-        edit(mpi.engine, _kept(mpi, item.newer)).older = item.older
+        ends.oldest = kept.newer
+    if kept.newer:
+        edit(boxes.engine, cells[kept.newer]).older = kept.older
     else:
-        rank.newest = item.older
+        ends.newest = kept.older

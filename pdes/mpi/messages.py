@@ -8,7 +8,7 @@ Without asynchronous progress, the reply sets out only while the receiver waits 
 
 from pdes.engine.durations import duration_ps, later
 from pdes.engine.resources import occupy
-from pdes.jit import inline, kernel, new_record, view
+from pdes.jit import inline, kernel, new_record
 from pdes.mpi.accounts import OVERHEAD, charge_until, spend
 from pdes.mpi.costs import (
     BETWEEN_NODES,
@@ -22,8 +22,8 @@ from pdes.mpi.datagrams import count_arrival, count_offer
 from pdes.mpi.envelopes import DELIVERED, LAUNCHES, NOT_MATCHED, Envelope, schedule_envelope
 from pdes.mpi.in_network import CARRIED, UP, book_links, purpose_of
 from pdes.mpi.lanes import NONE, Lane
+from pdes.mpi.mailboxes import describe_receive, request_and_flags
 from pdes.mpi.matching import (
-    PostedReceive,
     is_collective,
     is_in_turn,
     match_message,
@@ -252,10 +252,10 @@ def admit(mpi: Ranks, envelope: Envelope) -> None:
     if is_collective(envelope.context) or is_in_turn(mpi, envelope):
         cell = match_message(mpi, envelope)
         while cell:
-            posted = view(mpi.index.cells[cell], PostedReceive)
-            goes_on = posted.flags & PROBE
-            _on_match(mpi, envelope, posted.request, posted.flags, posted.time_ps)
-            cell = match_message(mpi, envelope) if goes_on else 0
+            posted = mpi.mailboxes.receives.cells[cell]
+            request, flags = request_and_flags(posted)
+            _on_match(mpi, envelope, request, flags, posted.time_ps)
+            cell = match_message(mpi, envelope) if flags & PROBE else 0
 
 
 @kernel
@@ -265,8 +265,7 @@ def receive(mpi: Ranks, lane: Lane, peer: int, tag: int, request: int, flags: in
     unexpected = new_record(Envelope)
     cell = match_receive(mpi, lane, peer, tag, unexpected, flags & PROBE != 0)
     if cell:
-        posted = view(mpi.index.cells[cell], PostedReceive)
-        posted.request, posted.flags, posted.time_ps = request, flags, lane.clock_ps
+        describe_receive(mpi.mailboxes.receives.cells[cell], request, flags, lane.clock_ps)
     else:
         _on_match(mpi, unexpected, request, flags, lane.clock_ps)
 
@@ -293,7 +292,6 @@ def _on_match(mpi: Ranks, envelope: Envelope, request: int, flags: int, posted_p
 @inline
 def _reply(mpi: Ranks, envelope: Envelope, time_ps: int) -> None:
     envelope.sender, envelope.receiver = envelope.receiver, envelope.sender
-    envelope.target = mpi.locations[envelope.receiver].node
     if time_ps <= mpi.engine.now_ps:
         continue_rendezvous(mpi, envelope)
     else:
@@ -311,6 +309,7 @@ def continue_rendezvous(mpi: Ranks, envelope: Envelope) -> None:
         envelope.waited_for_receiver = True
         schedule_envelope(mpi.engine, mpi.engine.lp, due_ps, LAUNCHES, envelope)
     else:
+        envelope.target = mpi.locations[envelope.receiver].node
         launch(mpi, envelope)
 
 

@@ -2,7 +2,6 @@
 
 from pdes.common.records import Int32, Record, UInt8
 from pdes.engine.core import Engine, edit
-from pdes.engine.index import Index
 from pdes.engine.resources import Resource
 from pdes.jit import State, Table, inline
 from pdes.mpi.accounts import Accounts
@@ -11,9 +10,9 @@ from pdes.mpi.costs import Costs
 from pdes.mpi.datagrams import Datagrams
 from pdes.mpi.envelopes import Envelope
 from pdes.mpi.lanes import Lane, RequestState
+from pdes.mpi.mailboxes import Mailboxes
 from pdes.mpi.stages import CollectiveTables
 from pdes.mpi.traffic_classes import CALL_COUNT
-from pdes.network.interconnect import PacketPool
 from pdes.network.transport_keys import POINT_TO_POINT
 from pdes.nic.nics import Nics
 from pdes.node.links import LocalRank, NodeLinks
@@ -26,18 +25,14 @@ class Location(Record):
     local_rank: Int32
 
 
-class Rank(Record, size_bytes=64):
+class Rank(Record):
     p2p_messages: int
     p2p_bytes: int
     collective_messages: int
     collective_bytes: int
     simulated_messages: int  # the counts above include those that fast-forward skips
-    wildcards: Int32  # posted receives that have one
-    unmatched: Int32  # posted receives and unexpected messages
-    stamp: Int32  # orders the posted receives
-    oldest: Int32  # ends of the list of unexpected messages, kept only for wildcards
-    newest: Int32
-    overtaken: bool  # it has had to hold a message back
+    unanswered: Int32  # posted receives
+    unreceived: Int32  # unexpected messages
 
 
 class CallHistory(Record):
@@ -58,6 +53,7 @@ class Ranks(State):
     collectives: CollectiveTables
     accounts: Accounts
     datagrams: Datagrams
+    mailboxes: Mailboxes
 
     seed: int
     locations: Table[Location]
@@ -67,11 +63,6 @@ class Ranks(State):
     streams: Table[Resource]  # the limit on one rank's messages together
     call_histories: Table[CallHistory]
     traffic_classes: Table[UInt8]  # for each kind of call of each rank, if there are several
-
-    # For matching.
-    any_wildcard: bool
-    index: Index
-    kept_messages: PacketPool
 
     # Lanes that can run within the current event.
     runnable: Table[Int32]

@@ -26,7 +26,6 @@ def complete(mpi: Ranks, done: Completion) -> RequestState:
             _note_flight(mpi, done)
         request.done_ps, request.sent_ps = done.time_ps, done.sent_ps
         request.ideal_ps, request.queued_ps = done.flight_ps, done.queued_ps
-        request.lane_account = NONE
     request.pending -= 1
     if request.pending <= 0:
         _wake_next(mpi, request)
@@ -57,7 +56,7 @@ def release(mpi: Ranks, lane: Lane, index: int) -> None:
     done.time_ps = done.sent_ps = lane.clock_ps
     request = complete(mpi, done)
     if request.done_ps == lane.clock_ps and not lane.is_first:
-        request.lane_account = lane.account
+        request.sent_ps = ~lane.account
 
 
 @inline

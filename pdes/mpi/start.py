@@ -3,24 +3,24 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pdes.engine.index import Index
 from pdes.jit import entry, inline
 from pdes.machine.schema import Machine
-from pdes.mpi.accounts import Accounts
+from pdes.mpi.accounts import Accounts, first_account
 from pdes.mpi.communicators import build_collectives
 from pdes.mpi.costs import Costs
 from pdes.mpi.datagrams import Datagrams
-from pdes.mpi.dependency_log import first_account
 from pdes.mpi.execution import first_draw_key
 from pdes.mpi.interpreter import STEPS_PER_EVENT, resume_at
 from pdes.mpi.lanes import NONE
 from pdes.mpi.layout import ANY_SOURCE, ANY_TAG, DATAGRAMS, Survey, own_requests
+from pdes.mpi.mailboxes import Mailboxes
 from pdes.mpi.ranks import Ranks
-from pdes.network.interconnect import PacketPool
 from pdes.nic.nics import Nics
 from pdes.node.links import build_node_links
 from pdes.node.processors import build_processors
 from pdes.workload.program import Program
+
+SPARE_ITEMS_PER_RANK = 8  # room that is never used takes no memory
 
 
 def build_ranks(
@@ -30,9 +30,9 @@ def build_ranks(
     found: Survey,
     locations: NDArray[np.void],
     ranks_per_node: int,
-    items: int,
+    items_per_rank: int,
 ) -> Ranks:
-    """`items` is how many receives, messages and pairs matching is expected to hold."""
+    """`items_per_rank` is how many open messages and partners matching is expected to hold."""
     mpi, engine, totals = Ranks(), nics.engine, found.layouts[-1]
     mpi.engine, mpi.nics, mpi.seed, mpi.locations = engine, nics, nics.net.seed, locations
     mpi.node_links = build_node_links(nics.net, machine.node, ranks_per_node)
@@ -45,8 +45,9 @@ def build_ranks(
     mpi.datagrams = Datagrams(
         engine, nics.net.nodes if found.features & DATAGRAMS else 0, program.window_ps
     )
-    mpi.any_wildcard = bool(found.features & (ANY_TAG | ANY_SOURCE))
-    mpi.index, mpi.kept_messages = Index(engine, program.ranks, items), PacketPool(engine)
+    items = (SPARE_ITEMS_PER_RANK + 2 * items_per_rank) * program.ranks // engine.workers
+    any_wildcard = bool(found.features & (ANY_TAG | ANY_SOURCE))
+    mpi.mailboxes = Mailboxes(engine, program.ranks, items, items_per_rank, any_wildcard)
     mpi.allocate("ranks", program.ranks)
     mpi.allocate("streams", program.ranks)
     mpi.allocate("lanes", int(totals["first_lane"]))
@@ -77,10 +78,10 @@ def _start_rank(mpi: Ranks, rank: int) -> None:
         lane.rank, lane.in_step = rank, count > 1
         lane.own_request = layout.first_request + number
         lane.first_request = layout.first_request + own_requests(count)
-        lane.account = first_account(code, rank) + (code.phases - 1 + number if number else 0)
+        lane.account = first_account(code, rank, number)
         lane.send_to = lane.waits_for = lane.core = NONE
     for index in range(layout.first_request, following.first_request):
-        mpi.requests[index].waiter = mpi.requests[index].lane_account = NONE
+        mpi.requests[index].waiter = NONE
     first = mpi.lanes[layout.first_lane]
     first.row, first.running, first.is_first = code.first_row[rank], True, True
     first.draw_key = first_draw_key(code, mpi.seed, rank)

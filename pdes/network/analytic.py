@@ -29,6 +29,7 @@ class NodeLink(Record):
 
 class Analytic(Repairable):
     node_links: Table[NodeLink]
+    present_packet: Table[Packet]  # not on the stack, where a rollback must not write
     # What the routing rule does with a message's packets.
     keeps_to_one_route: bool
     most_routes: float  # of a torus's minimal ones, that it keeps busy at once

@@ -20,14 +20,14 @@ PS_PER_TICK, TICK_MASK = 1024, (1 << 32) - 1
 _take_credits = Router.take_buffer
 
 
-class Segment(Packet):
+class Segment(Packet, from_end="message"):
     """A unit with a payload, under a transport.
 
     Its fields overlay two fields of a `Message` that the target does not need.
     """
 
-    message: Int32  # its cell at the source
-    left_tick: UInt32  # when it left there
+    left_tick: UInt32  # when it left the source
+    message: Int32  # its cell there
 
 
 class ClassRule(Record):

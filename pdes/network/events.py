@@ -1,6 +1,6 @@
 """The network's events."""
 
-from pdes.common.records import Float32, Int8, Int16, Int32, UInt8, UInt16
+from pdes.common.records import WORD_BYTES, Float32, Int8, Int16, Int32, UInt8, UInt16
 from pdes.engine.core import Engine, Event, schedule
 from pdes.jit import copy_record, inline, view
 
@@ -27,37 +27,47 @@ TRIMMED = 8  # it has lost its payload, and `size_bytes` is how much that was
 ASSURED = 16  # its rule was told that it would not block, so a pause does not stop it
 
 
-class Packet(Event, size_bytes=112):
+class Packet(Event, size_bytes=112, from_end="left_bytes"):
     """A *unit*: one packet, a train of them, or a whole message.
 
-    The bytes after these fields belong to the layers above. The network carries them unread.
+    The bytes between its two groups of fields belong to the layers above. The network carries them
+    unread.
     """
 
-    channel: UInt8  # the virtual channel
-    held_channel: Int8  # whose credits it holds at the port by which it came in
     traits: UInt8
+    weight: UInt8  # in `Interconnect.weights`: how many units it counts as, under fast-forward
+    traffic_class: UInt8
     nic: Int16  # of the target
     hops: Int16
-    in_port: Int32  # by which it came in, numbered through the whole network
-    via: Int32  # the routing rule's own note
-    source: Int32  # nodes
-    target: Int32
-    unit_bytes: Int32
-    flight_ps: Float32  # how long it would have taken so far on an empty network
     tail_ps: int  # when its last byte gets here
-    left_bytes: int  # of the message, from this unit on
     size_bytes: int  # of the whole message
     sent_ps: int
+    in_port: Int32  # by which it came in, numbered through the whole network
+    via: Int32  # the routing rule's own note
+    flight_ps: Float32  # how long it would have taken so far on an empty network
     # Its flow: the processes at the two ends, and a label that the sender chooses.
     sender: Int32
     receiver: Int32
     label: Int32
+
+    # The rest serve only to get it to its target, and a `ShortPacket` leaves them out.
+    left_bytes: int  # of the message, from this unit on
+    source: Int32  # nodes
+    target: Int32
+    unit_bytes: Int32
     source_nic: Int16
     # At train fidelity, how long the last vertex had been calm. On Ethernet, its marked packets.
     calm_steps: UInt16
-    weight: UInt8  # in `Interconnect.weights`: how many units it counts as, under fast-forward
-    traffic_class: UInt8
+    channel: UInt8  # the virtual channel
+    held_channel: Int8  # whose credits it holds at the port by which it came in
     entropy: UInt8  # if not 0, the sender's choice among the routes that a rule draws at random
+
+
+class ShortPacket(Event, size_bytes=80):
+    """The start of a `Packet`, which is all that an event holds at analytic fidelity."""
+
+
+SHORT_WORDS = ShortPacket.dtype.itemsize // WORD_BYTES
 
 
 class PortEvent(Event):
@@ -79,6 +89,9 @@ def carried_bytes(packet: Packet) -> int:
 def schedule_copy(engine: Engine, lp: int, time_ps: int, kind: int, packet: Packet) -> Packet:
     """Schedule a copy of a packet, with all that it carries, and return the copy."""
     copy = view(schedule(engine, lp, time_ps), Packet)
-    copy_record(copy, view(packet, Packet))
+    if engine.event_words == SHORT_WORDS:
+        copy_record(view(copy, ShortPacket), view(packet, ShortPacket))
+    else:
+        copy_record(copy, view(packet, Packet))
     copy.kind = kind
     return copy

@@ -1,10 +1,10 @@
 """The network as the NICs and the event loop see it. Only this file tells the fidelities apart."""
 
 from pdes.engine.core import Event, edit
-from pdes.jit import call_hook, inline, new_record, view
+from pdes.jit import call_hook, copy_record, inline, new_record, view
 from pdes.network import analytic, router
 from pdes.network.analytic import Analytic
-from pdes.network.events import HAS_PASSED, HEADER_ONLY, IN_ORDER, Packet
+from pdes.network.events import HAS_PASSED, HEADER_ONLY, IN_ORDER, Packet, ShortPacket
 from pdes.network.interconnect import Endpoints, Interconnect, is_small
 from pdes.network.router import Router
 from pdes.network.trains import TrainRouter, train_bytes
@@ -46,6 +46,18 @@ def send_unit(net: Interconnect, nics: Endpoints, packet: Packet) -> bool:
         return router.forward(view(net, TrainRouter), nics, packet)
     analytic.fly(view(net, Analytic), nics, packet)
     return True
+
+
+@inline
+def whole_event(net: Interconnect, event: Event) -> Event:
+    """An event that may be changed as a `Packet`, though it was kept as a `ShortPacket`."""
+    if net.fidelity != ANALYTIC:
+        return event
+    packet = view(net, Analytic).present_packet[0]
+    copy_record(packet, new_record(Packet))
+    copy_record(view(packet, ShortPacket), view(event, ShortPacket))
+    packet.target = net.engine.lp
+    return view(packet, Event)
 
 
 @inline

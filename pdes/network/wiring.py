@@ -71,6 +71,7 @@ def build_network(
         net.single_path = True
         follow_rule(net, routing, len(link_kinds.failed_ports) == 0)
         net.allocate("node_links", topology.port_start[topology.nodes])
+        net.allocate("present_packet", 1)
     if code == ANALYTIC or net.direct:
         net.minimal_route = hook(routing.minimal_route, RULE_ARGUMENTS)
     apply_changes(net, topology, routing, link_kinds)

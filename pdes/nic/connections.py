@@ -13,7 +13,7 @@ from pdes.common.records import Int32, UInt8, UInt32
 from pdes.common.time import PS_PER_SECOND
 from pdes.engine.core import Event, edit, fault, schedule
 from pdes.engine.durations import later, whole_ps
-from pdes.engine.index import LASTING, Item, cell_at, find, first_or_new, remove_first
+from pdes.engine.index import LASTING, Item, cell_at, find, found_or_new, remove
 from pdes.engine.pool import NO_CELL, Cell, Pool, free_cell, take_cell
 from pdes.jit import Table, call_hook, copy_record, inline, kernel, new_record, view
 from pdes.network import router
@@ -34,7 +34,6 @@ from pdes.network.router import Router
 from pdes.nic.flows import NO_WINDOW, Flow, Signal
 from pdes.nic.nics import NO_REQUEST, Message, Nics
 
-CONNECTION = 2  # the role of an item in `Nics.partial_messages`
 UNITS_PER_EVENT = 6  # fewer than the completion queue holds
 
 _pace, _on_delivered = Nics.pace, Nics.on_delivered
@@ -161,7 +160,7 @@ def _connect(nics: Connections, packet: Packet) -> int:
     index, (who, what) = nics.partial_messages, _name(nics, packet)
     place = find(index, nics.engine.lp, who, what)
     is_new = cell_at(index, place) == NO_CELL
-    name = view(first_or_new(index, place, who, what, CONNECTION), ConnectionName)
+    name = view(index.cells[found_or_new(index, place, who, what)], ConnectionName)
     if is_new:
         name.connection = take_cell(nics.connections)
         copy_record(nics.connections.cells[name.connection], new_record(Connection))
@@ -343,5 +342,5 @@ def _finish(nics: Connections, connection: Connection, cell: int) -> None:
     connection.messages -= 1
     is_fast = flow.rate >= flow.line_rate and flow.window_bytes >= connection.first_window_bytes
     if connection.messages == 0 and (is_fast or not nics.remembers):
-        remove_first(nics.partial_messages, find(nics.partial_messages, nics.engine.lp, who, what))
+        remove(nics.partial_messages, find(nics.partial_messages, nics.engine.lp, who, what))
         free_cell(nics.connections, number)

@@ -6,11 +6,11 @@ port's queue. So a NIC interleaves its messages.
 
 import math
 
-from pdes.common.records import Float32, Int32, Record
+from pdes.common.records import Float32, Int32, Record, Word
 from pdes.common.time import picoseconds, ps_per_byte
 from pdes.engine.core import Engine, edit
 from pdes.engine.durations import duration_ps, later
-from pdes.engine.index import Index, Item, find, first_or_new, remove_first
+from pdes.engine.index import Index, Item, find, found_or_new, remove
 from pdes.engine.pool import Pool
 from pdes.engine.resources import Resource, occupy
 from pdes.jit import State, Table, call_hook, inline, view
@@ -30,21 +30,20 @@ from pdes.network.rerouting import choose_nics
 from pdes.nic.limits import Limit, pass_limit
 
 NO_REQUEST = -1
-PARTIAL = 1  # the role of an item in `Nics.partial_messages`
 MOST_COMPLETIONS = 8
 COARSENESS_SCALE = 1024
 
 
-class Message(Packet):
+class Message(Packet, from_end="number"):
     """The host fills in the flow, the size, the target and the two NICs.
 
     It sets `tail_ps` to the earliest time at which it can have supplied the last byte.
     """
 
-    waited_for_receiver: bool  # `sent_ps` is when its receive was posted
-    number: Int32  # tells it from the node's other messages, if its units can overtake each other
     send_request: Int32  # goes on the completion queue once the data have left
     queued_ps: Float32  # the part of its delay that the nodes' own messages explain
+    waited_for_receiver: bool  # `sent_ps` is when its receive was posted
+    number: Int32  # tells it from the node's other messages, if its units can overtake each other
 
 
 class Completion(Record):
@@ -74,7 +73,6 @@ class NodeNics(Record):
     # message. They give the estimate of the trains' error.
     train_packets: int
     coarseness: int
-    packet_hops: int  # of all that it has received
 
 
 class Nics(State):
@@ -84,6 +82,7 @@ class Nics(State):
     ejection_ps_per_byte: float
     message_gap_ps: int
     nodes: Table[NodeNics]
+    packet_hops: Table[Word]  # of all that each node has received
     gaps: Table[Resource]  # one for each NIC
     outwards: NodeLoads
     inwards: NodeLoads
@@ -102,6 +101,7 @@ class Nics(State):
         self.inwards = NodeLoads(net, self.ejection_ps_per_byte)
         self.partial_messages, self.connections = Index(net.engine, net.nodes), Pool(net.engine)
         self.allocate("nodes", net.nodes)
+        self.allocate("packet_hops", net.nodes)
         self.allocate("gaps", net.nodes * net.nics)
         self.allocate("completions", MOST_COMPLETIONS)
 
@@ -233,20 +233,19 @@ def _reassemble(nics: Nics, message: Message) -> bool:
     """Count a unit, and say whether it was the last. If so, `tail_ps` is the whole message's."""
     index, (who, what) = nics.partial_messages, partial_key(message)
     place = find(index, nics.engine.lp, who, what)
-    partial = view(first_or_new(index, place, who, what, PARTIAL), PartialMessage)
+    partial = view(index.cells[found_or_new(index, place, who, what)], PartialMessage)
     partial.arrived_bytes += message.unit_bytes
     message.tail_ps = partial.tail_ps = max(partial.tail_ps, message.tail_ps)
     message.queued_ps = partial.queued_ps = max(partial.queued_ps, message.queued_ps)
     if partial.arrived_bytes < message.size_bytes:
         return False
-    remove_first(index, place)
+    remove(index, place)
     return True
 
 
 @inline
 def _count_hops(nics: Nics, packet: Packet, size_bytes: int) -> None:
-    node = edit(nics.engine, nics.nodes[nics.engine.lp])
-    node.packet_hops += (
+    edit(nics.engine, nics.packet_hops[nics.engine.lp]).value += (
         nics.net.weights[packet.weight] * packets_in(nics.net, size_bytes) * packet.hops
     )
 

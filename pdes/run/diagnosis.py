@@ -1,6 +1,6 @@
 """Explains a run that did not end cleanly: faults, deadlocks and loose ends."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -20,7 +20,6 @@ from pdes.common.faults import (
 from pdes.common.time import LONGEST_RUN_S
 from pdes.engine.durations import LONGEST_RUN_PS
 from pdes.errors import DeadlockError, InputError, PdesError, RoutingDeadlockError
-from pdes.mpi.matching import POSTED, UNEXPECTED, context_in, peer_in, tag_in
 from pdes.mpi.ranks import Ranks
 from pdes.network.cuts import describe_cut
 from pdes.network.topology import Topology, vertex_of
@@ -59,14 +58,13 @@ def examine(plan: Plan, mpi: Ranks, ranks: NDArray[np.int64]) -> Findings:
     if (mpi.lanes["clock_ps"][lanes] > LONGEST_RUN_PS).any():
         faults.append((TOO_LONG, 0, 0, 0))
     stuck = ranks[mpi.lanes["running"][lanes] > 0]
-    untidy = ranks[mpi.ranks["unmatched"][ranks] > 0]
     members = np.flatnonzero(mpi.call_histories["count"])
     return Findings(
         faults=sorted(faults)[:1],
         jammed=_jammed_ports(plan, mpi),
         stuck=Cases(len(stuck), [(rank, _why_stuck(plan, mpi, rank)) for rank in stuck[:SHOWN]]),
-        unreceived=_loose_ends(mpi, untidy, UNEXPECTED),
-        unanswered=_loose_ends(mpi, untidy, POSTED),
+        unreceived=_loose_ends(mpi, is_receive=False),
+        unanswered=_loose_ends(mpi, is_receive=True),
         members=members,
         signatures=mpi.call_histories["signature"][members],
     )
@@ -85,34 +83,18 @@ def link_name(topology: Topology, port: int) -> str:
     return " -> ".join(topology.vertex_name(int(vertex)) for vertex in ends)
 
 
-def _items(mpi: Ranks, rank: int, role: int) -> NDArray[np.void]:
-    items = mpi.index.items_of(rank)
-    return items[items["role"] == role]
-
-
-def _envelope(item: np.void) -> str:
-    who, what = int(item["who"]), int(item["what"])
-    peer, context, tag = _plain(peer_in)(who), _plain(context_in)(who), _plain(tag_in)(what)
+def _first_waiting(mpi: Ranks, rank: int, is_receive: bool) -> str:
+    peer, context, tag = mpi.mailboxes.first_waiting(rank, is_receive)
     source = "any rank" if peer == ANY else f"rank {peer}"
     label = "a collective" if context & 1 else "any tag" if tag == ANY else f"tag {tag}"
     return f"from {source} ({label}, communicator {context // 2})"
 
 
-def _plain(kernel: Callable[[int], int]) -> Callable[[int], int]:
-    return getattr(kernel, "py_func", kernel)
-
-
-def _loose_ends(mpi: Ranks, ranks: NDArray[np.int64], role: int) -> Cases:
-    if len(ranks) == 0:
-        return Cases(0, [])
-    first = []
-    for rank in ranks.tolist():
-        first += [
-            (rank, f"at rank {rank} {_envelope(item)}") for item in _items(mpi, rank, role)[:1]
-        ]
-        if len(first) == SHOWN:
-            break
-    return Cases(int((mpi.index.cells["role"] == role).sum()), first)
+def _loose_ends(mpi: Ranks, is_receive: bool) -> Cases:
+    counts = mpi.ranks["unanswered" if is_receive else "unreceived"]
+    ranks = np.flatnonzero(counts)[:SHOWN].tolist()
+    first = [(rank, f"at rank {rank} {_first_waiting(mpi, rank, is_receive)}") for rank in ranks]
+    return Cases(int(counts.sum()), first)
 
 
 def _why_stuck(plan: Plan, mpi: Ranks, rank: int) -> str:
@@ -121,9 +103,10 @@ def _why_stuck(plan: Plan, mpi: Ranks, rank: int) -> str:
     rows = [int(lane["last_row"]) for lane in lanes if lane["running"]]
     row = next((row for row in rows if program.rows[row]["op"] != END), rows[0])
     record, here = program.rows[row], np.array([rank])
-    posted = [_envelope(item) for item in _items(mpi, rank, POSTED)]
-    more = f" and {len(posted) - 1} more" if len(posted) > 1 else ""
-    cause = f"a message {posted[0]}{more}" if posted else "its sends to be received"
+    cause = "its sends to be received"
+    if posted := int(mpi.ranks["unanswered"][rank]):
+        more = f" and {posted - 1} more" if posted > 1 else ""
+        cause = f"a message {_first_waiting(mpi, rank, is_receive=True)}{more}"
     if record["op"] == SEND:
         peer, tag = (program.operand(row, name, here)[0] for name in ("peer", "tag"))
         receiver = "its peer" if record["flags"] & LIST else f"rank {peer}"

@@ -13,15 +13,15 @@ from pdes.mpi.layout import Survey, survey
 from pdes.mpi.ranks import Location, Ranks
 from pdes.mpi.start import build_ranks, start_ranks
 from pdes.mpi.traffic_classes import classes_of_calls
-from pdes.network.events import Packet
+from pdes.network.events import Packet, ShortPacket
 from pdes.network.history import watch_links
 from pdes.network.link_kinds import LinkKinds, classify_links
 from pdes.network.wiring import build_network
 from pdes.nic.nics import Nics
 from pdes.workload.program import Program
 
-# Pools grow, but that copies them. Room that is never used takes no memory.
-EVENTS_PER_RANK, ITEMS_PER_RANK = 2, 16
+# Pools grow, but that takes time. Room that is never used takes no memory.
+EVENTS_PER_RANK = 2
 STRETCHES_PER_MESSAGE = 4
 CACHED_PORTS = 2000  # so many, with the packets that wait at them, fill a core's own caches
 
@@ -74,7 +74,8 @@ def lookahead_ps(plan: Plan) -> int:
 
 def build_worker(plan: Plan, worker: int) -> Simulation:
     scenario, machine = plan.scenario, plan.scenario.machine
-    engine = Engine(plan.owner, worker, plan.workers, lookahead_ps(plan), largest_event=Packet)
+    largest_event = ShortPacket if scenario.fidelity == "analytic" else Packet
+    engine = Engine(plan.owner, worker, plan.workers, lookahead_ps(plan), largest_event)
     if plan.optimistic:
         engine.window.open(plan.workers)
     nics = _build_nics(engine, plan)
@@ -82,9 +83,7 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
         engine.prefetch_from = 0
     nics.net.seed, nics.net.weights = scenario.seed, scenario.program.weights
     ranks = np.count_nonzero(plan.owner[scenario.node_of_rank] == worker)
-    messages, pairs = (
-        count / plan.workers for count in (scenario.effort.open_messages, scenario.effort.pairs)
-    )
+    messages, pairs = scenario.effort.open_messages, scenario.effort.pairs
     mpi = build_ranks(
         nics,
         machine,
@@ -92,7 +91,7 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
         plan.survey,
         plan.locations,
         scenario.ranks_per_node,
-        items=int(ITEMS_PER_RANK * ranks + messages + 2 * pairs),
+        items_per_rank=int((messages + pairs) / scenario.program.ranks),
     )
     if scenario.has_transport and machine.network.traffic_classes:
         job_ranks = np.diff(mpi.code.job_start)
@@ -104,7 +103,9 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
     if scenario.critical_path:
         mpi.accounts.keep_dependencies(expected_stretches(scenario) // plan.workers)
     simulation = Simulation(mpi)
-    engine.reserve_events(engine.queue.count + int(EVENTS_PER_RANK * ranks + messages))
+    engine.reserve_events(
+        engine.queue.count + int(EVENTS_PER_RANK * ranks + messages / plan.workers)
+    )
     simulation.make_room()
     start_ranks(mpi)
     return simulation

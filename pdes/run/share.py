@@ -70,29 +70,22 @@ def read_share(plan: Plan, mpi: Ranks, wall_s: float) -> Share:
         np.flatnonzero(np.bincount(mpi.locations["node"][ranks])),
         mpi.code.layouts["first_lane"][ranks],
     )
-    accounts = mpi.accounts.totals["value"].reshape(-1, CAUSE_COUNT)
-    first_accounts = ranks * (mpi.code.phases - 1) + first_lanes
-    rank_ps, phase_ps = np.zeros((len(ranks), CAUSE_COUNT), np.int64), []
-    for phase in range(mpi.code.phases):
-        spent_ps = accounts[first_accounts + phase]
-        rank_ps += spent_ps
-        phase_ps.append(exact_sum(spent_ps))
-    skipped = mpi.accounts.skipped["value"].reshape(-1, CAUSE_COUNT)
-    skipping_phases = np.arange(mpi.code.phases if len(skipped) else 0)
+    rank_ps, phase_ps = _spent_ps(mpi.accounts, ranks)
+    skipped_ps = mpi.accounts.by_phase(mpi.accounts.skipped).transpose(2, 0, 1)
     clocks_ps = mpi.accounts.marked_clocks["value"].reshape(len(mpi.ranks), mpi.code.marks)
     traffic = mpi.datagrams.counters["value"].reshape(-1, COUNTERS)
-    counted = [*(mpi.ranks[name][ranks] for name in COUNTS), mpi.nics.nodes["packet_hops"][nodes]]
+    counted = [*(mpi.ranks[name][ranks] for name in COUNTS), mpi.nics.packet_hops["value"][nodes]]
     return Share(
         ranks=ranks,
         finish_ps=mpi.lanes["clock_ps"][first_lanes],
         rank_ps=rank_ps,
-        phase_ps=np.array(phase_ps),
+        phase_ps=phase_ps,
         counts=np.array([int(exact_sum(column)) for column in counted], object),
         traffic=exact_sum(traffic[nodes] if len(traffic) else traffic),
         last_arrival_ps=int(mpi.datagrams.last_arrivals["value"].max(initial=0)),
         simulated_messages=int(mpi.ranks["simulated_messages"][ranks].sum()),
         marked_clocks_ps=clocks_ps[ranks],
-        skipped_ps=skipped[first_accounts[:, None] + skipping_phases],
+        skipped_ps=np.ascontiguousarray(skipped_ps[ranks]),
         links=_used_links(mpi.nics.net),
         transport=exact_sum(mpi.nics.net.transport_counts.view((np.int64, 3))),
         link_history=read_history(mpi.nics.net) if plan.scenario.link_history else [],
@@ -110,6 +103,20 @@ def read_share(plan: Plan, mpi: Ranks, wall_s: float) -> Share:
         wall_s=wall_s,
         process=(socket.gethostname(), os.getpid()),
     )
+
+
+def _spent_ps(
+    accounts: Accounts, ranks: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.object_]]:
+    """Ranks by causes, and phases by causes."""
+    totals = accounts.by_phase(accounts.totals)
+    rank_ps = np.zeros((len(ranks), CAUSE_COUNT), np.int64)
+    phase_ps = np.zeros((len(totals), CAUSE_COUNT), object)
+    for phase, cause in zip(*np.nonzero(totals.any(axis=2)), strict=True):
+        spent_ps = totals[phase, cause][ranks]
+        rank_ps[:, cause] += spent_ps
+        phase_ps[phase, cause] = int(exact_sum(spent_ps))
+    return rank_ps, phase_ps
 
 
 def _used_links(net: Interconnect) -> NDArray[np.int64]:
