@@ -10,10 +10,11 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from pdes import __version__
 from pdes.common.outputs import guarding
-from pdes.common.startup import spare_the_collector
+from pdes.common.startup import end_process, idle_blas_quietly, spare_the_collector
 from pdes.errors import InputError, PdesError
 from pdes.run.launcher import share_failure, taking_part
 
@@ -57,11 +58,18 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def command() -> NoReturn:
+    """The installed `pdes` command."""
+    end_process(main())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
     words = [*(sys.argv[1:] if argv is None else argv)] or ["--help"]
     if argv is None:
         spare_the_collector()
+        if words[0] in ("run", "sweep"):  # others start a user's programs, which would inherit it
+            idle_blas_quietly()
     if sys.stderr is None:  # or `print` would send notices to the standard output
         sys.stderr = io.StringIO()
     if sys.stdout is None:

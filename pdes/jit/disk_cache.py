@@ -7,15 +7,15 @@ import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
-from llvmlite.binding import get_host_cpu_name
 from numba.core import caching
-from numba.core.codegen import get_host_cpu_features
+from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
@@ -32,7 +32,11 @@ PLUGINS_KEPT = 200
 def cache_folder() -> Path:
     """Numba's own cache looks only at a function's file, so it would miss an edit to a callee."""
     config: Any = numba.config
-    processor = config.CPU_NAME or get_host_cpu_name(), config.CPU_FEATURES, get_host_cpu_features()
+    processor = (
+        config.CPU_NAME or llvm.get_host_cpu_name(),
+        config.CPU_FEATURES,
+        get_host_cpu_features(),
+    )
     tools = numba.__version__, np.__version__, sys.implementation.cache_tag, CHECK_BOUNDS
     digest = hashlib.sha256(f"{tools} {processor}".encode())
     with unrecorded():
@@ -81,8 +85,36 @@ class _Locator(caching._CacheLocator):
         Path(self.get_cache_path()).mkdir(parents=True, exist_ok=True)
 
 
+class _StoredLibrary(JITCodeLibrary):
+    """Its bitcode is parsed only if a new kernel calls it. Running it takes only machine code."""
+
+    bitcode: bytes
+
+    @cached_property
+    def _shared_module(self) -> Any:
+        return llvm.parse_bitcode(self.bitcode)
+
+
 class _CacheFormat(caching.CompileResultCacheImpl):
+    """Numba would parse the bitcode just to list its symbols, which is a tenth of a warm start."""
+
     _locator_classes: Any = [_Locator]
+
+    def reduce(self, cres: Any) -> Any:
+        (name, kind, (machine_code, bitcode)), *rest = super().reduce(cres)
+        module = cres.library._get_module_for_linking()
+        members = *module.functions, *module.global_variables
+        symbols = {member.name for member in members if not member.is_declaration}
+        library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
+        return (library, *rest), symbols, bitcode
+
+    def rebuild(self, target_context: Any, payload: Any) -> Any:
+        stored, symbols, bitcode = payload
+        target_context.codegen()._engine._defined_symbols |= symbols
+        rebuilt = super().rebuild(target_context, stored)
+        del rebuilt.library._shared_module
+        rebuilt.library.__class__, rebuilt.library.bitcode = _StoredLibrary, bitcode
+        return rebuilt
 
 
 class _CheckedFiles(caching.IndexDataCacheFile):

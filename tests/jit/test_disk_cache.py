@@ -63,6 +63,36 @@ def test_a_cache_that_cannot_be_written_has_a_spare(compiles, tmp_path):
     assert not compiles(PDES_CACHE_DIR=beneath_a_file)
 
 
+CALLERS = """
+import sys
+from pdes.jit import entry, inline
+
+@entry
+def double(number):
+    return 2 * number
+
+@inline
+def twice(number):
+    return double(double(number))
+
+@entry
+def eightfold(number):
+    return twice(double(number))
+
+print(double(1), *([eightfold(1)] if sys.argv[1:] else []), len(double.stats.cache_misses))
+"""
+
+
+def test_a_new_kernel_can_call_a_stored_one(tmp_path):
+    (script := tmp_path / "script.py").write_text(CALLERS)
+    environment = {**os.environ, "PDES_CACHE_DIR": str(tmp_path / "cache")}
+    for words, expected in (([], "2 1"), (["both"], "2 8 0")):
+        printed = subprocess.check_output(
+            [sys.executable, script, *words], env=environment, text=True
+        )
+        assert printed.strip() == expected
+
+
 def test_another_processor_has_a_folder_of_its_own():
     script = "from pdes.jit.disk_cache import cache_folder; print(cache_folder())"
     folders = {
