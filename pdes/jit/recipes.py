@@ -41,7 +41,8 @@ class Recipe:
         self._seen: dict[int, int] = {}
         self._names: set[str] = set()
         self._modules: list[ModuleType] = []
-        self._add((function, arguments))
+        self._add_function(function)
+        self._add(arguments)
         self._add_attributes()
         if self.opaque or _is_numba_extended():
             self._add_opaque(function)
@@ -95,6 +96,8 @@ class Recipe:
 
     def _add_definition(self, value: Any) -> None:
         if isinstance(value, FunctionType):
+            # It is an `@overload` or `@register_jitable`, which holds what it first compiled to.
+            self._add_opaque(value)
             self._add_function(value)
         elif isinstance(value, Dispatcher):
             self._add_kernel(value)
@@ -119,7 +122,7 @@ class Recipe:
         else:
             self._add_opaque(kernel)
         self._note(kernel.targetoptions, kernel.locals)
-        self._add(kernel.py_func)
+        self._add_function(kernel.py_func)
 
     def _add_function(self, function: FunctionType) -> None:
         code, scope = function.__code__, function.__globals__

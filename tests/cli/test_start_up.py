@@ -38,7 +38,7 @@ def test_the_simulator_is_not_imported(tmp_path, words):
     assert done.stdout.endswith("imported: []\n")
 
 
-COMMAND = "from pdes.cli import command; command()"
+INSTALLED = "from pdes.cli import command; command()"
 
 
 def test_a_run_imports_neither_trace_readers_nor_fast_forward():
@@ -49,7 +49,7 @@ def test_a_run_imports_neither_trace_readers_nor_fast_forward():
 
 @pytest.mark.parametrize("machine, status", [("fat-tree", 0), ("no-such", 2)])
 def test_a_quick_exit_keeps_the_output_the_status_and_the_exit_handlers(machine, status):
-    script = f"import atexit; atexit.register(print, 'handled', end=''); {COMMAND}"
+    script = f"import atexit; atexit.register(print, 'handled', end=''); {INSTALLED}"
     command = [sys.executable, "-c", script, "run", machine, "pingpong", "--ranks=2"]
     buffered = os.environ | {"PYTHONUNBUFFERED": ""}
     done = subprocess.run(command, capture_output=True, text=True, env=buffered)
@@ -61,6 +61,6 @@ def test_a_file_that_an_app_leaves_open_is_still_written(tmp_path):
     (tmp_path / "app.py").write_text(
         "import sys\nsys.log = open('log', 'w')\ndef build(job):\n    sys.log.write('built')\n"
     )
-    command = [sys.executable, "-c", COMMAND, "run", "fat-tree", "app.py", "--ranks=2"]
+    command = [sys.executable, "-c", INSTALLED, "run", "fat-tree", "app.py", "--ranks=2"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
     assert (tmp_path / "log").read_text() == "built"

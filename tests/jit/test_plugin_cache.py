@@ -166,6 +166,16 @@ def test_versions_from_two_processes_stay_apart_in_a_third(tmp_path):
     assert run_versions(tmp_path, VERSIONS, "3", "4", "3") == ["3", "4", "3", "0"]
 
 
-def test_nothing_is_stored_once_the_user_has_extended_numba(tmp_path):
-    assert run_versions(tmp_path, VERSIONS.replace("for SIZE", f"{OVERLOADED}for SIZE"), "3")
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("for SIZE", f"{OVERLOADED}for SIZE"),
+        ("@numba.njit", "SIZE = 3\n@numba.njit('int64()')"),
+        ("@numba.njit", "@numba.extending.register_jitable"),
+    ],
+    ids=["overload", "signature", "jitable"],
+)
+def test_what_numba_may_hold_from_older_values_is_never_stored(old, new, tmp_path):
+    source = VERSIONS.replace(old, new).replace("print(len(helper.signatures))", "")
+    assert run_versions(tmp_path, source, "3") == ["3"]
     assert not list(tmp_path.rglob("*.nbc"))
