@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 OWN_GROUPS, GROUPS_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -21,11 +22,16 @@ def status_words(path: Path) -> list[str]:
 def control_groups(controller: str) -> Iterator[Path]:
     """The folders of this process's group and of those above it, any of which may set a limit."""
     for line in status_words(OWN_GROUPS):
-        controllers, _, name = line.partition(":")[2].partition(":")
-        # Version 2 has one tree, and names no controller.
-        if name.startswith("/") and (not controllers or controller in controllers.split(",")):
-            for group in (Path(name), *Path(name).parents):
-                yield GROUPS_ROOT / controllers / group.relative_to("/")
+        yield from _groups_on(line, controller, GROUPS_ROOT)
+
+
+@cache
+def _groups_on(line: str, controller: str, root: Path) -> list[Path]:
+    controllers, _, name = line.partition(":")[2].partition(":")
+    # Version 2 has one tree, and names no controller.
+    if not name.startswith("/") or (controllers and controller not in controllers.split(",")):
+        return []
+    return [root / controllers / one.relative_to("/") for one in (Path(name), *Path(name).parents)]
 
 
 def usable_cores() -> int:

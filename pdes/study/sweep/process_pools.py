@@ -1,5 +1,6 @@
 """Runs one function on many items, in processes that are started once and then reused."""
 
+import gc
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
@@ -90,8 +91,9 @@ class LocalPool:
         self.expect(task, *items)
         waiting = _largest_first(needs_bytes)
         busy: dict[Worker, int] = {}
+        ended: list[tuple[int, Value | Failure]] = []
         try:
-            while waiting or busy:
+            while waiting or busy or ended:
                 free_bytes = self.memory_bytes - sum(needs_bytes[i] for i in busy.values())
                 fitting = (i for i in waiting if not busy or needs_bytes[i] <= free_bytes)
                 if len(busy) < self.processes and (offers := self._offers(fitting, needs_bytes)):
@@ -102,10 +104,12 @@ class LocalPool:
                     self._last_worker[id(items[index])] = child
                     child.send((id(task), id(items[index])))
                     waiting.remove(index)
-                    continue
-                child = _first_to_reply(list(busy))
-                outcome = cast(Value | Failure, self._reply_of(child))
-                yield busy.pop(child), outcome
+                elif ended:  # only now, so that no process waits while the caller stores it
+                    yield ended.pop()
+                else:
+                    child = _first_to_reply(list(busy))
+                    outcome = cast(Value | Failure, self._reply_of(child))
+                    ended.append((busy.pop(child), outcome))
         finally:
             for child in busy:
                 child.close()
@@ -125,6 +129,7 @@ class LocalPool:
         return outcome
 
     def _serve(self, requests: Iterator[tuple[int, int]]) -> Iterator[object]:
+        gc.freeze()  # sweeping what it inherited would also copy every page of that
         for task, item in requests:
             yield attempt(
                 cast(Callable[[object], object], self._inherited[task]), self._inherited[item]
