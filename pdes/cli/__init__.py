@@ -10,11 +10,10 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
 
 from pdes import __version__
 from pdes.common.outputs import guarding
-from pdes.common.startup import end_process, idle_blas_quietly, spare_the_collector
+from pdes.common.startup import idle_blas_quietly, spare_the_collector
 from pdes.errors import InputError, PdesError
 from pdes.run.launcher import share_failure, taking_part
 
@@ -56,11 +55,6 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
             module.add_arguments(command)
             command.set_defaults(main=module.main)
     return parser
-
-
-def command() -> NoReturn:
-    """The installed `pdes` command."""
-    end_process(main())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from pdes.common.bundled import PACKAGE, ROOT
+from pdes.common.bundled import PACKAGE
 from pdes.common.inputs import note_read
 from pdes.common.names import nearest
 from pdes.common.printing_aside import printing_aside
@@ -21,7 +21,6 @@ from pdes.errors import InputError
 _one_at_a_time = threading.RLock()
 # The user's own modules that the last app, and the last plug-in, imported.
 _imported: defaultdict[str, list[str]] = defaultdict(list)
-_files_run: set[Path] = set()
 
 
 def place_text(path: str, line: int) -> str:
@@ -32,7 +31,6 @@ def run_file(path: Path, source: bytes, kind: str) -> ModuleType:
     module = ModuleType(f"pdes_{kind}_{path.stem}")
     module.__file__ = str(path)
     with _one_at_a_time:
-        _files_run.add(path)
         sys.modules[module.__name__] = module  # dataclasses look their module up there
         with _importing_afresh(path.parent, kind), blaming(str(path)):
             code = _compiled(source, path)
@@ -45,11 +43,6 @@ def run_file(path: Path, source: bytes, kind: str) -> ModuleType:
 @lru_cache(maxsize=16)
 def _compiled(source: bytes, path: Path) -> CodeType:
     return compile(source, path, "exec", dont_inherit=True)
-
-
-def has_run_own_file() -> bool:
-    """Whether this process has run any app or plug-in but the bundled apps."""
-    return any(path.parent != ROOT / "apps" for path in _files_run)
 
 
 def is_library(path: Path) -> bool:

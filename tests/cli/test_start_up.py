@@ -1,6 +1,5 @@
 """What a command imports, which is most of the time that a short one takes."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -38,29 +37,7 @@ def test_the_simulator_is_not_imported(tmp_path, words):
     assert done.stdout.endswith("imported: []\n")
 
 
-INSTALLED = "from pdes.cli import command; command()"
-
-
 def test_a_run_imports_neither_trace_readers_nor_fast_forward():
     script = "import sys, pdes; pdes.simulate('fat-tree', 'pingpong', ranks=2); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"pdes.workload.traces", "pdes.run.skipping.loops", "pandas"} & set(modules)
-
-
-@pytest.mark.parametrize("machine, status", [("fat-tree", 0), ("no-such", 2)])
-def test_a_quick_exit_keeps_the_output_the_status_and_the_exit_handlers(machine, status):
-    script = f"import atexit; atexit.register(print, 'handled', end=''); {INSTALLED}"
-    command = [sys.executable, "-c", script, "run", machine, "pingpong", "--ranks=2"]
-    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
-    done = subprocess.run(command, capture_output=True, text=True, env=buffered)
-    assert done.returncode == status and done.stdout.endswith("handled")
-    assert done.stdout.startswith("Predicted") == (status == 0)
-
-
-def test_a_file_that_an_app_leaves_open_is_still_written(tmp_path):
-    (tmp_path / "app.py").write_text(
-        "import sys\nsys.log = open('log', 'w')\ndef build(job):\n    sys.log.write('built')\n"
-    )
-    command = [sys.executable, "-c", INSTALLED, "run", "fat-tree", "app.py", "--ranks=2"]
-    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
-    assert (tmp_path / "log").read_text() == "built"
