@@ -7,15 +7,16 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import peers_runs as runs
 from measure import PDES, measure, table_head, table_row
 from peers_networks import Network, dragonfly, fat_tree, torus
-from peers_runs import Phold, Run
-from peers_traces import Workload, alltoall, halo, write_simgrid
+from peers_runs import MODES, Phold, Run
+from peers_traces import Workload, alltoall, halo, permutations, scattered, write_simgrid
 
+KIB, MIB = 2**10, 2**20
 PEERS = {
     "ross": "ROSS's phold model",
     "codes": "CODES's model-net-mpi-replay, built with DUMPI",
@@ -43,22 +44,29 @@ def alltoall_job(network: Network) -> Job:
     return network, alltoall(network.nodes)
 
 
+def permutations_job(network: Network, size: int) -> Job:
+    return network, permutations(network.nodes, size)
+
+
 def phold_against_ross(phold: Phold, setting: Setting) -> Iterator[Run]:
-    if setting.peer:
-        yield runs.ross(setting.peer, setting.mpiexec, phold, setting.folder)
-    yield runs.pdes_phold(phold, *(["--sync", "optimistic"] if phold.processes > 1 else []))
+    """Each side in every mode. The baseline is ROSS in its best."""
+    if peer := setting.peer:
+        theirs = [runs.ross(peer, setting.mpiexec, phold, mode, setting.folder) for mode in MODES]
+        yield from sorted(theirs, key=lambda run: -run.rate)
+    yield from (runs.pdes_phold(phold, mode) for mode in MODES)
 
 
 def ties_against_none(phold: Phold, setting: Setting) -> Iterator[Run]:
-    yield runs.pdes_phold(phold)
-    yield runs.pdes_phold(phold, "--simultaneous")
+    yield runs.pdes_phold(phold, "sequential")
+    yield runs.pdes_phold(phold, "sequential", "--simultaneous")
 
 
 def packets_against_codes(job: Job, setting: Setting) -> Iterator[Run]:
     network, workload = job
     if setting.peer:
         yield runs.codes(setting.peer, network, workload, setting.folder)
-    arguments = [*workload.app, "--fidelity", "packet"]
+    source = workload.app or [str(write_simgrid(workload, setting.folder))]
+    arguments = [*source, "--fidelity", "packet"]
     yield runs.pdes_run("pdes, packet", network, arguments, setting.folder, rate=True)
 
 
@@ -67,8 +75,7 @@ def default_against_simgrid(job: Job, setting: Setting) -> Iterator[Run]:
     trace = write_simgrid(workload, setting.folder)
     if setting.peer:
         yield runs.simgrid(setting.peer, network, trace, setting.folder)
-    for label, options in ("the same files", []), ("every step", ["--every-step"]):
-        yield runs.pdes_run(f"pdes, {label}", network, [str(trace), *options], setting.folder)
+    yield runs.pdes_run("pdes, the same files", network, [str(trace)], setting.folder)
 
 
 def analytic_against_loggopsim(job: Job, setting: Setting) -> Iterator[Run]:
@@ -100,31 +107,49 @@ class Case:
     small_job: Phold | Job
 
 
-def all_cases() -> dict[str, Case]:
-    tiny = Phold(lps=1024, events=1, end=100)
-    million = Phold(lps=1_048_576, events=1, end=8)
-    cases = {}
-    for phold in (Phold(1024, 16, end=500), Phold(65_536, 16, end=8), million):
-        name = f"phold-{phold.lps}"
-        cases[name] = Case("ross", phold_against_ross, phold, tiny)
-        on_two = replace(phold, processes=2), replace(tiny, processes=2)
-        cases[f"{name}-optimistic"] = Case("ross", phold_against_ross, *on_two)
-    small_halo = halo_job(4)
-    small_tree = alltoall_job(fat_tree(8))
-    large_tree = alltoall_job(fat_tree(32))
-    adaptive_trees = [alltoall_job(fat_tree(leaves, "adaptive")) for leaves in (24, 8)]
-    dragonflies = [alltoall_job(dragonfly(width)) for width in (3, 2)]
-    return cases | {
-        "phold-ties": Case(None, ties_against_none, million, tiny),
-        "packet-halo-512": Case("codes", packets_against_codes, halo_job(8), small_halo),
-        "packet-fat-tree-576": Case("codes", packets_against_codes, *adaptive_trees),
-        "packet-dragonfly-342": Case("codes", packets_against_codes, *dragonflies),
-        "train-halo-4096": Case("simgrid", default_against_simgrid, halo_job(16), small_halo),
-        "train-alltoall-1024": Case("simgrid", default_against_simgrid, large_tree, small_tree),
-        "analytic-halo-32768": Case(
-            "loggopsim", analytic_against_loggopsim, halo_job(32), small_halo
-        ),
-        "analytic-linear-1024": Case(None, linear_against_pairwise, large_tree, small_tree),
+def phold_cases() -> dict[str, Case]:
+    tiny, million = Phold(lps=1024, events=1, end=10), Phold(lps=1_048_576, events=1, end=8)
+    jobs = {
+        "phold-1024": Phold(1024, 16, end=500),
+        "phold-65536": Phold(65_536, 16, end=8),
+        "phold-1048576": million,
+        # Fewer than one event falls within a lookahead, so two processes must speculate.
+        "phold-short-lookahead": Phold(16_384, 4, end=60, lookahead=1e-5),
+    }
+    cases = {name: Case("ross", phold_against_ross, job, tiny) for name, job in jobs.items()}
+    return cases | {"phold-ties": Case(None, ties_against_none, million, tiny)}
+
+
+def packet_cases() -> dict[str, Case]:
+    small_tree, small_dragonfly = alltoall_job(fat_tree(8, "adaptive")), alltoall_job(dragonfly(2))
+    jobs = {
+        "packet-halo-512": (halo_job(8), halo_job(4)),
+        "packet-torus-1000": [permutations_job(torus(edge), 64 * KIB) for edge in (10, 4)],
+        "packet-fat-tree-576": (alltoall_job(fat_tree(24, "adaptive")), small_tree),
+        "packet-fat-tree-1296": (alltoall_job(fat_tree(36, "adaptive")), small_tree),
+        "packet-dragonfly-342": (alltoall_job(dragonfly(3)), small_dragonfly),
+        "packet-dragonfly-1056": (alltoall_job(dragonfly(4)), small_dragonfly),
+    }
+    return {name: Case("codes", packets_against_codes, *sizes) for name, sizes in jobs.items()}
+
+
+def default_cases() -> dict[str, Case]:
+    jobs = {
+        "default-halo-4096": [halo_job(edge) for edge in (16, 4)],
+        "default-alltoall-1024": [alltoall_job(fat_tree(leaves)) for leaves in (32, 8)],
+        "default-torus-1728": [permutations_job(torus(edge), MIB) for edge in (12, 4)],
+        "default-fat-tree-4096": [permutations_job(fat_tree(leaves), MIB) for leaves in (64, 8)],
+        "default-scattered-512": [(torus(edge), scattered(halo(edge))) for edge in (8, 4)],
+    }
+    return {name: Case("simgrid", default_against_simgrid, *sizes) for name, sizes in jobs.items()}
+
+
+def analytic_cases() -> dict[str, Case]:
+    halos = [halo_job(edge) for edge in (32, 4)]
+    trees = [alltoall_job(fat_tree(leaves)) for leaves in (32, 8)]
+    return {
+        "analytic-halo-32768": Case("loggopsim", analytic_against_loggopsim, *halos),
+        "analytic-linear-1024": Case(None, linear_against_pairwise, *trees),
     }
 
 
@@ -145,12 +170,13 @@ def speed_up(run: Run, baseline: Run | None) -> str:
 def describe(name: str, run: Run, baseline: Run | None) -> str:
     rate = f"{run.rate / 1e6:.2f}" if run.rate else ""
     prediction = f"{run.prediction_s * 1e3:.4f}" if run.prediction_s else ""
+    undone = "" if run.undone is None else f"{run.undone:.1%}"
     cost = [f"{run.process.wall_s:.2f}", f"{run.process.peak_mib:,.0f}"]
-    return table_row([name, run.label, *cost, rate, prediction, speed_up(run, baseline)])
+    return table_row([name, run.label, *cost, rate, undone, prediction, speed_up(run, baseline)])
 
 
 def main() -> None:
-    cases = all_cases()
+    cases = phold_cases() | packet_cases() | default_cases() | analytic_cases()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"by default all: {', '.join(cases)}")
     for peer, binary in PEERS.items():
@@ -164,7 +190,14 @@ def main() -> None:
     if missing := [path for path in paths.values() if not path.is_file()]:
         parser.error(f"{missing[0]} is not a file")
 
-    columns = ["Process (s)", "Peak (MiB)", "Rate (M/s)", "Prediction (ms)", "Speed-up"]
+    columns = [
+        "Process (s)",
+        "Peak (MiB)",
+        "Rate (M/s)",
+        "Rolled back",
+        "Prediction (ms)",
+        "Speed-up",
+    ]
     print(table_head("Case", "Simulator", *columns))
     for name in options.cases or cases:
         case = cases[name]

@@ -19,6 +19,8 @@ class Run:
     # Committed events or packet-hops for each second in the event loop.
     rate: float | None = None
     prediction_s: float | None = None
+    # Events that were rolled back, for each one that was committed.
+    undone: float | None = None
 
 
 @dataclass(frozen=True)
@@ -26,40 +28,51 @@ class Phold:
     lps: int
     events: int
     end: int
-    processes: int = 1
+    lookahead: float = 0.1
 
 
-def pdes_phold(phold: Phold, *options: str) -> Run:
-    script = Path(__file__).with_name("phold.py")
-    size = ["--lps", phold.lps, "--events", phold.events, "--end", phold.end]
-    process = measure([sys.executable, script, *size, "--workers", phold.processes, *options])
+# ROSS's number for each mode. The parallel ones run on two processes.
+MODES = {"sequential": 1, "conservative": 2, "optimistic": 3}
+
+
+def pdes_phold(phold: Phold, mode: str, *options: str) -> Run:
+    command = [sys.executable, Path(__file__).with_name("phold.py"), *options]
+    command += ["--lps", phold.lps, "--events", phold.events, "--end", phold.end]
+    command += ["--lookahead", phold.lookahead]
+    if mode != "sequential":
+        command += ["--workers", 2, "--sync", mode]
+    process = measure(command)
     report = json.loads(process.output)
-    return Run(" ".join(["pdes", *options]), process, report["events"] / report["wall_s"])
+    label = " ".join([f"pdes, {mode}", *options])
+    return Run(label, process, report["rate"], undone=report["rolled_back"] / report["events"])
 
 
 def pdes_run(
     label: str, network: Network, arguments: list[str], folder: Path, *, rate: bool = False
 ) -> Run:
-    """One worker, since the peers that replay MPI run on one core."""
+    """Every step and one worker, since the peers that replay MPI skip none and use one core."""
     machine = folder / "machine.yaml"
     machine.write_text(yaml.safe_dump(network.machine()))
-    process = measure([PDES, "run", machine, *arguments, "--workers", 1, "--json"])
+    process = measure([PDES, "run", machine, *arguments, "--every-step", "--workers", 1, "--json"])
     result = json.loads(process.output)
     hops_per_s = result["packet_hops"] / result["engine"]["wall_s"] if rate else None
     return Run(label, process, hops_per_s, result["runtime_s"])
 
 
-def ross(binary: Path, mpiexec: str, phold: Phold, folder: Path) -> Run:
-    command = [binary, "--remote=0.25", "--lookahead=0.1", "--mean=1", f"--end={phold.end}"]
-    command += [f"--nlp={phold.lps // phold.processes}", f"--start-events={phold.events}"]
-    if phold.processes == 1:
-        command += ["--synch=1"]
-    else:
-        # Its default pool of events can run out under speculation.
-        command = [mpiexec, "-n", str(phold.processes), *command, "--synch=3", "--extramem=4096"]
+def ross(binary: Path, mpiexec: str, phold: Phold, mode: str, folder: Path) -> Run:
+    processes = 1 if mode == "sequential" else 2
+    command = [binary, "--remote=0.25", "--mean=1", f"--lookahead={phold.lookahead}"]
+    command += [f"--nlp={phold.lps // processes}", f"--start-events={phold.events}"]
+    command += [f"--end={phold.end}", f"--synch={MODES[mode]}"]
+    if processes > 1:
+        # Its default pool has no room for the events that are on their way or uncommitted.
+        spare_events = max(4096, phold.lps * phold.events // 16)
+        command = [mpiexec, "-n", processes, *command, f"--extramem={spare_events}"]
     process = measure(command, folder)
     events = _number(r"Net Events Processed\s+(\S+)", process)
-    return Run("ROSS", process, events / _number(r"Running Time = (\S+)", process))
+    undone = _number(r"Events Rolled Back\s+(\S+)", process) / events
+    rate = events / _number(r"Running Time = (\S+)", process)
+    return Run(f"ROSS, {mode}", process, rate, undone=undone)
 
 
 def codes(binary: Path, network: Network, workload: Workload, folder: Path) -> Run:

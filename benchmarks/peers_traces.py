@@ -1,5 +1,6 @@
-"""The two MPI workloads of the comparison, and a writer for each peer's trace format."""
+"""The MPI workloads of the comparison, and a writer for each peer's trace format."""
 
+import random
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -37,8 +38,8 @@ Step = Compute | Exchange | Collective
 class Workload:
     ranks: int
     steps: Callable[[int], Iterator[Step]]
-    # The arguments that give the same workload from a bundled app.
-    app: list[str]
+    # The arguments that give the same workload from a bundled app, if one can.
+    app: list[str] | None = None
 
     def spelled_out(self, rank: int) -> Iterator[Compute | Exchange]:
         for step in self.steps(rank):
@@ -81,6 +82,36 @@ def alltoall(ranks: int) -> Workload:
 
     options = ["--ranks", str(ranks), "-p", "op=alltoall", "-p", f"size={ALLTOALL_BYTES}"]
     return Workload(ranks, steps, ["collective", *options])
+
+
+def permutations(ranks: int, size: int, count: int = 10) -> Workload:
+    """P(n): in each step the ranks form a new random ring, and each sends to the next."""
+    generator, rings = random.Random(ranks), []
+    for _ in range(count):
+        order = generator.sample(range(ranks), ranks)
+        rings.append((order, {rank: place for place, rank in enumerate(order)}))
+
+    def steps(rank: int) -> Iterator[Step]:
+        for order, places in rings:
+            yield Exchange([order[places[rank] - 1]], [order[(places[rank] + 1) % ranks]], size)
+
+    return Workload(ranks, steps)
+
+
+def scattered(workload: Workload) -> Workload:
+    """The same messages, with the ranks placed on the nodes at random."""
+    nodes = random.Random(workload.ranks).sample(range(workload.ranks), workload.ranks)
+    rank_on = {node: rank for rank, node in enumerate(nodes)}
+
+    def steps(node: int) -> Iterator[Step]:
+        for step in workload.spelled_out(rank_on[node]):
+            if isinstance(step, Exchange):
+                sources, targets = ([nodes[rank] for rank in ranks] for ranks in step[:2])
+                yield Exchange(sources, targets, step.size)
+            else:
+                yield step
+
+    return Workload(workload.ranks, steps)
 
 
 def write_simgrid(workload: Workload, folder: Path) -> Path:

@@ -1,7 +1,8 @@
 """PHOLD on the product's own engine. Prints the committed events and their wall time as JSON.
 
-An event goes with probability 0.25 to a uniformly drawn LP, otherwise to the same one, after 0.1
-plus an exponential delay of mean 0.9. With --simultaneous every delay is exactly 1, so all tie.
+An event goes with probability 0.25 to a uniformly drawn LP, otherwise to the same one, after the
+lookahead plus an exponential delay, which together have a mean of 1. With --simultaneous every
+delay is exactly 1, so all tie.
 """
 
 import argparse
@@ -20,7 +21,6 @@ from pdes.jit import entry, inline, precompile, view
 from pdes.run.workers import LocalWorkers
 
 UNIT_PS = 1_000_000
-LOOKAHEAD_PS = UNIT_PS // 10
 
 
 class Token(Record):
@@ -31,7 +31,8 @@ class Token(Record):
 def send_on(model, lp, bits):
     delay_ps = UNIT_PS
     if not model.simultaneous:
-        delay_ps = LOOKAHEAD_PS + int(0.9 * UNIT_PS * exponential(bits))
+        lookahead_ps = model.engine.lookahead_ps
+        delay_ps = lookahead_ps + int((UNIT_PS - lookahead_ps) * exponential(bits))
     bits = mix(bits, lp)
     if model.engine.now_ps + delay_ps < model.end_ps:
         target = below(bits, len(model.engine.lps)) if bits & 3 == 0 else lp
@@ -65,7 +66,8 @@ class Phold(Model):
 def work(options, world=None, report=None):
     worker = world.rank if world else 0
     owner = np.arange(options.lps) * options.workers // options.lps
-    model = Phold(Engine(owner, worker, options.workers, LOOKAHEAD_PS, largest_event=Token))
+    lookahead_ps = round(options.lookahead * UNIT_PS)
+    model = Phold(Engine(owner, worker, options.workers, lookahead_ps, largest_event=Token))
     model.end_ps, model.simultaneous = options.end * UNIT_PS, options.simultaneous
     model.engine.reserve_events(options.lps * options.events // options.workers + options.events)
     model.make_room()
@@ -91,6 +93,7 @@ def main():
     parser.add_argument("--lps", type=int, default=1024)
     parser.add_argument("--events", type=int, default=16, help="for each LP, at the start")
     parser.add_argument("--end", type=float, default=1000)
+    parser.add_argument("--lookahead", type=float, default=0.1)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--sync", choices=["optimistic", "conservative"], default="optimistic")
     parser.add_argument("--simultaneous", action="store_true")
