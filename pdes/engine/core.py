@@ -9,17 +9,15 @@ from pdes.common.faults import NO_FAULT
 from pdes.common.records import WORD_BYTES, Array, Int16, Int32, Record, UInt8, Word
 from pdes.engine.queue import Queue, push
 from pdes.engine.sorting import Entry
+from pdes.engine.undo_log import ENTRY_WORDS, UndoLog, add_sent, save
 from pdes.engine.window import Window
 from pdes.jit import (
     State,
     Table,
-    address_of,
     copy_record,
     inline,
     kernel,
     new_record,
-    read_word,
-    size_of,
     view,
 )
 
@@ -33,10 +31,7 @@ MOST_SAVED_WORDS = 1 << 15
 EVENTS_BETWEEN_CHECKS = 8  # of the room in the pools
 EVENT_ROOM = EVENTS_BETWEEN_CHECKS * MOST_SCHEDULED
 SAVED_ROOM = EVENTS_BETWEEN_CHECKS * MOST_SAVED_WORDS
-RECENT_SAVES = 64
 CACHED_EVENTS = 4000
-RINGS = {"history": EVENTS_BETWEEN_CHECKS, "saved": SAVED_ROOM, "sent": EVENT_ROOM}
-ENTRY_WORDS = Entry.dtype.itemsize // WORD_BYTES
 
 Edited = TypeVar("Edited", bound=Record)
 
@@ -68,19 +63,12 @@ class Fault(Record):
     second: int
 
 
-class SavedWord(Record):
-    address: int
-    value: int
-
-
 class PastEvent(Record):
-    """A speculative event, and where its part of `saved` and of `sent` lies."""
+    """A speculative event, and where its part of the undo log lies."""
 
     entry: Entry
-    saved_start: int
-    saved_end: int
-    sent_start: int
-    sent_end: int
+    log_start: int
+    log_end: int
 
 
 class Present(State):
@@ -135,19 +123,12 @@ class Engine(Present):
     rolled_back: int
     remote_events: int
 
-    # Rings. Positions only grow, and are taken modulo the length.
+    # A ring. Positions only grow, and are taken modulo the length.
     history: Table[PastEvent]
     history_start: int
     history_end: int
     uncommitted: int
-    saved: Table[SavedWord]
-    saved_start: int
-    saved_end: int
-    sent: Table[Entry]
-    sent_start: int
-    sent_end: int
-    # Addresses, each with the event that last saved it. Once is enough.
-    recent_saves: Table[SavedWord]
+    log: UndoLog
 
     def __init__(
         self,
@@ -159,7 +140,7 @@ class Engine(Present):
     ) -> None:
         super().__init__()
         assert len(owner) <= MAX_LPS, "an event's order has no room for its sender"
-        self.queue, self.window = Queue(), Window()
+        self.queue, self.window, self.log = Queue(), Window(), UndoLog()
         self.owner, self.worker, self.workers = owner, worker, workers
         self.lookahead_ps, self.prefetch_from = lookahead_ps, CACHED_EVENTS
         self.event_words = largest_event.dtype.itemsize // WORD_BYTES
@@ -167,11 +148,9 @@ class Engine(Present):
         self.serial = self.history_start = self.history_end = 1
         self.allocate("lps", len(owner))
         self.allocate("faults", len(owner))
-        self.allocate("recent_saves", RECENT_SAVES)
         self.allocate("batch_sizes", workers)
         self.allocate("receivers", workers)
-        for name, room in RINGS.items():
-            self.allocate(name, 2 * room)
+        self.allocate("history", 2 * EVENTS_BETWEEN_CHECKS)
 
     def make_room(self) -> None:
         """Grow whichever pools are low."""
@@ -183,11 +162,10 @@ class Engine(Present):
         if outbox_words > len(self.outbox):
             self.enlarge("outbox", 2 * outbox_words)
             self.allocate("batches", 2 * outbox_words)
-        for name, room in RINGS.items():
-            ring = getattr(self, name)
-            if getattr(self, f"{name}_end") - getattr(self, f"{name}_start") + room > len(ring):
-                # Two copies end to end keep every position valid under the new length.
-                setattr(self, name, np.concatenate([ring, ring]))
+        self.log.reserve(SAVED_ROOM)
+        if self.history_end - self.history_start + EVENTS_BETWEEN_CHECKS > len(self.history):
+            # Two copies end to end keep every position valid under the new length.
+            self.history = np.concatenate([self.history, self.history])
 
     def reserve_events(self, count: int) -> None:
         needed = count + EVENT_ROOM
@@ -205,40 +183,23 @@ class Engine(Present):
             self.allocate(name, 0)
 
     def enlarge_edited(self, holder: State, name: str, length: int) -> None:
-        """Enlarge a table that handlers edit, so that its saved words follow it."""
+        """Enlarge a table that handlers edit, so that a rollback still finds its records."""
         old = getattr(holder, name)
         holder.enlarge(name, length)
-        if self.saved_end > self.saved_start:
-            addresses = self.saved["address"]
-            moved = (addresses >= old.ctypes.data) & (addresses < old.ctypes.data + old.nbytes)
-            addresses[moved] += getattr(holder, name).ctypes.data - old.ctypes.data
+        self.log.follow(old, getattr(holder, name))
 
 
 @inline
-def in_ring(ring: Array[Edited], position: int) -> Edited:
-    return ring[position & (len(ring) - 1)]
+def past_event(engine: Engine, position: int) -> PastEvent:
+    return engine.history[position & (len(engine.history) - 1)]
 
 
 @inline
 def edit(engine: Engine, item: Edited) -> Edited:
     """Return a record of the current LP, ready to be changed. A rollback will restore it."""
     if engine.speculating:
-        _save(engine, address_of(item), size_of(item))
+        save(engine.log, item, engine.history_end)
     return item
-
-
-@kernel
-def _save(engine: Engine, start: int, size_bytes: int) -> None:
-    recent = engine.recent_saves[((start >> 3) ^ (start >> 9)) & (RECENT_SAVES - 1)]
-    if recent.address == start and recent.value == engine.history_end:
-        return
-    recent.address, recent.value = start, engine.history_end
-    ring, position = engine.saved, engine.saved_end
-    for word in range(size_bytes >> 3):
-        saved = in_ring(ring, position + word)
-        saved.address = start + 8 * word
-        saved.value = read_word(start + 8 * word)
-    engine.saved_end = position + (size_bytes >> 3)
 
 
 @kernel
@@ -276,8 +237,8 @@ def _add_event(engine: Engine, lp: int, time_ps: int, order: int) -> Event:
     entry.time_ps, entry.lp, entry.serial, entry.order = time_ps, lp, engine.serial, order
     engine.serial += 2
     if engine.speculating:
-        copy_record(in_ring(engine.sent, engine.sent_end), entry)
-        engine.sent_end += 1
+        sent = add_sent(engine.log)
+        sent.time_ps, sent.lp, sent.serial, sent.order = time_ps, lp, entry.serial, order
     if is_remote(engine, lp):
         assert time_ps >= engine.now_ps + engine.lookahead_ps, "a remote event is too soon"
         return add_to_outbox(engine, entry).event

@@ -25,7 +25,7 @@ from pdes.engine.rollback import (
     undo_newest,
 )
 from pdes.engine.sorting import Entry
-from pdes.engine.window import count_event, is_in_burst
+from pdes.engine.undo_log import can_save
 from pdes.jit import copy_record, inline, new_record, prefetch
 
 ROUND_OVER, PAUSED, NEEDS_ROOM = range(3)
@@ -56,7 +56,7 @@ def run_round(model: Model, pause_at: int) -> int:
 @inline
 def _speculate_before_ps(engine: Engine) -> int:
     window = engine.window
-    if engine.round_events >= window.events or is_in_burst(window):
+    if engine.round_events >= window.events:
         return 0
     # A worker that is far ahead still repairs its past, but goes no further.
     return NEVER if engine.uncommitted < 2 * window.events else engine.frontier_ps
@@ -70,8 +70,7 @@ def _has_room(model: Model) -> bool:
         held + engine.inbox_count + EVENT_ROOM <= len(engine.free_slots)
         and (engine.outbox_count + EVENT_ROOM) * engine.remote_words <= len(engine.outbox)
         and engine.history_end - engine.history_start + EVENTS_BETWEEN_CHECKS <= len(engine.history)
-        and engine.saved_end - engine.saved_start + SAVED_ROOM <= len(engine.saved)
-        and engine.sent_end - engine.sent_start + EVENT_ROOM <= len(engine.sent)
+        and can_save(engine.log, SAVED_ROOM)
         and model.has_room()
     )
 
@@ -90,7 +89,6 @@ def _step(model: Model, safe_before_ps: int) -> None:
     if engine.queue.count + engine.uncommitted > engine.prefetch_from:
         _prefetch_coming_events(model)
     engine.now_ps, engine.lp, engine.order = entry.time_ps, entry.lp, entry.order
-    count_event(engine.window, entry.time_ps, engine.lookahead_ps)
     engine.handled += 1
     engine.round_events += 1
     engine.speculating = entry.time_ps >= safe_before_ps

@@ -4,11 +4,12 @@ Anti-messages pass through the queue, just ahead of their twins. Whatever comes 
 undoes its LP's later events, so stragglers and cancellations need no other bookkeeping.
 """
 
-from pdes.engine.core import Engine, add_to_outbox, edit, event_in, free_slot, in_ring, is_remote
+from pdes.engine.core import Engine, add_to_outbox, edit, event_in, free_slot, is_remote, past_event
 from pdes.engine.model import Model
 from pdes.engine.queue import is_due, peek, pop, push
 from pdes.engine.sorting import Entry, precedes
-from pdes.jit import copy_record, inline, kernel, write_word
+from pdes.engine.undo_log import forget_before, is_sent, item_start, restore, sent_entry
+from pdes.jit import copy_record, inline, kernel
 
 UNDONE = -1  # the slot of a past event that was rolled back
 
@@ -23,14 +24,14 @@ def is_straggler(engine: Engine, entry: Entry) -> bool:
     lp = engine.lps[entry.lp]
     if entry.time_ps > lp.newest_ps or lp.newest < engine.history_start:
         return False
-    return precedes(entry, in_ring(engine.history, lp.newest).entry)
+    return precedes(entry, past_event(engine, lp.newest).entry)
 
 
 @kernel
 def begin_history(engine: Engine, entry: Entry) -> None:
-    past = in_ring(engine.history, engine.history_end)
+    past = past_event(engine, engine.history_end)
     copy_record(past.entry, entry)
-    past.saved_start, past.sent_start = engine.saved_end, engine.sent_end
+    past.log_start = engine.log.end
     engine.history_end += 1
     lp = edit(engine, engine.lps[entry.lp])
     lp.newest, lp.newest_ps = engine.history_end - 1, entry.time_ps
@@ -40,28 +41,33 @@ def begin_history(engine: Engine, entry: Entry) -> None:
 
 @inline
 def end_history(engine: Engine) -> None:
-    past = in_ring(engine.history, engine.history_end - 1)
-    past.saved_end, past.sent_end = engine.saved_end, engine.sent_end
+    past_event(engine, engine.history_end - 1).log_end = engine.log.end
 
 
 @kernel
 def undo_newest(engine: Engine, lp: int) -> None:
-    past = in_ring(engine.history, engine.lps[lp].newest)
-    for position in range(past.saved_end - 1, past.saved_start - 1, -1):
-        saved = in_ring(engine.saved, position)
-        write_word(saved.address, saved.value)
-    for position in range(past.sent_start, past.sent_end):
-        anti_message = in_ring(engine.sent, position)
-        anti_message.serial -= 1
-        anti_message.slot = 0
-        if is_remote(engine, anti_message.lp):
-            add_to_outbox(engine, anti_message)
+    past = past_event(engine, engine.lps[lp].newest)
+    end = past.log_end
+    while end > past.log_start:
+        if is_sent(engine.log, end):
+            _cancel(engine, sent_entry(engine.log, end))
         else:
-            push(engine.queue, anti_message)
+            restore(engine.log, end)
+        end = item_start(engine.log, end)
     push(engine.queue, past.entry)
     past.entry.slot = UNDONE
     engine.uncommitted -= 1
     engine.rolled_back += 1
+
+
+@inline
+def _cancel(engine: Engine, sent: Entry) -> None:
+    """Turn the copy of an event into its anti-message, and send that."""
+    sent.serial, sent.slot = sent.serial - 1, 0
+    if is_remote(engine, sent.lp):
+        add_to_outbox(engine, sent)
+    else:
+        push(engine.queue, sent)
 
 
 @kernel
@@ -82,13 +88,14 @@ def commit(model: Model, entry: Entry) -> None:
 @kernel
 def collect_fossils(model: Model) -> None:
     """Commit the history up to GVT, before which nothing can be rolled back."""
-    engine = model.engine
+    engine, needed_from = model.engine, model.engine.log.start
     while engine.history_start < engine.history_end:
-        past = in_ring(engine.history, engine.history_start)
+        past = past_event(engine, engine.history_start)
         if past.entry.slot != UNDONE:
             if past.entry.time_ps >= engine.gvt_ps:
-                return
+                break
             commit(model, past.entry)
             engine.uncommitted -= 1
-        engine.saved_start, engine.sent_start = past.saved_end, past.sent_end
+        needed_from = past.log_end
         engine.history_start += 1
+    forget_before(engine.log, needed_from)

@@ -22,11 +22,10 @@ from pdes.jit.primitives import (
     new_record,
     prefetch,
     quotient,
-    read_word,
     size_of,
     view,
+    word_at,
     wrapping_product,
-    write_word,
 )
 from pdes.jit.settings import COMPILED
 from pdes.jit.state import State, Table
@@ -49,11 +48,10 @@ __all__ = [
     "precompile",
     "prefetch",
     "quotient",
-    "read_word",
     "routine",
     "size_of",
     "switch",
     "view",
     "wrapping_product",
-    "write_word",
+    "word_at",
 ]

@@ -9,10 +9,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pdes.common.records import Record
+from pdes.common.records import Record, Word
 from pdes.jit.decorators import INTERPRETED_HOOKS
 from pdes.jit.settings import COMPILED
-from pdes.jit.state_types import WORD, ctypes_type
+from pdes.jit.state_types import WORD, ctypes_type, numba_type_of
 
 Twin = TypeVar("Twin", bound=Callable[..., object])
 Viewed = TypeVar("Viewed")
@@ -78,28 +78,16 @@ def size_of(item: Record) -> int:
     return ctypes.sizeof(cast(Any, item))
 
 
-def _read_word(typing: Any, address: Any) -> Any:
+def _word_at(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(builder.inttoptr(values[0], WORD.as_pointer()))
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
-    return types.int64(types.int64), generate
-
-
-@_compiled_as(_read_word)
-def read_word(address: int) -> int:
-    return ctypes.c_int64.from_address(address).value
+    return numba_type_of(Word)(types.int64), generate
 
 
-def _write_word(typing: Any, address: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[1], builder.inttoptr(values[0], WORD.as_pointer()))
-
-    return types.void(types.int64, types.int64), generate
-
-
-@_compiled_as(_write_word)
-def write_word(address: int, value: int) -> None:
-    ctypes.c_int64.from_address(address).value = value
+@_compiled_as(_word_at)
+def word_at(address: int) -> Word:
+    return ctypes_type(Word.dtype).from_address(address)
 
 
 def _copy_record(typing: Any, target: Any, source: Any) -> Any:

@@ -18,6 +18,7 @@ from pdes.network.history import watch_links
 from pdes.network.link_kinds import LinkKinds, classify_links
 from pdes.network.wiring import build_network
 from pdes.nic.nics import Nics
+from pdes.run.partition import partition
 from pdes.workload.program import Program
 
 # Pools grow, but that takes time. Room that is never used takes no memory.
@@ -55,14 +56,6 @@ def make_plan(scenario: Scenario, workers: int, optimistic: bool) -> Plan:
     )
 
 
-def partition(scenario: Scenario, workers: int) -> NDArray[np.int16]:
-    """Ranges of nodes with equal numbers of ranks: slabs of a torus, or branches of a tree."""
-    topology, used_nodes = scenario.topology, np.sort(scenario.node_of_rank)
-    cuts = used_nodes[np.arange(1, workers) * len(used_nodes) // workers]
-    places = np.concatenate([np.arange(topology.nodes), topology.anchors()])
-    return np.searchsorted(cuts, places, "right").astype(np.int16)
-
-
 def lookahead_ps(plan: Plan) -> int:
     trees = plan.scenario.machine.network.offload.values()
     latencies_ps = [
@@ -77,7 +70,7 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
     largest_event = ShortPacket if scenario.fidelity == "analytic" else Packet
     engine = Engine(plan.owner, worker, plan.workers, lookahead_ps(plan), largest_event)
     if plan.optimistic:
-        engine.window.open(plan.workers)
+        engine.window.open()
     nics = _build_nics(engine, plan)
     if len(nics.net.ports) > CACHED_PORTS * plan.workers:
         engine.prefetch_from = 0
