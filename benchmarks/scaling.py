@@ -100,8 +100,8 @@ PARTS = {
     "full": lambda: sizes("bluegene-l ljs --ranks 65536 -p steps=20 --workers 2"),
     "mesh": lambda: sizes("bluegene-l ljs --ranks 64"),
     "million": lambda: sizes(
-        halo((128, 128, 64), 10, f"--fidelity analytic {ONE}"),
-        halo((128, 128, 64), 10, "--fidelity analytic"),
+        halo((128, 128, 64), 10, f"--fidelity analytic --every-step {ONE}"),
+        halo((128, 128, 64), 10, "--fidelity analytic --every-step --workers 2"),
         halo((128, 128, 64), 1),
     ),
     "shares": shares,

@@ -1,5 +1,6 @@
 """Arrays that take memory only for the pages that are written."""
 
+import ctypes
 import mmap
 from contextlib import suppress
 
@@ -41,3 +42,9 @@ def move_bytes(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
             target[start : start + len(piece)] = piece
         if isinstance(pages, mmap.mmap):
             pages.madvise(mmap.MADV_DONTNEED, start, len(piece))
+
+
+def return_freed_pages() -> None:
+    """The allocator keeps the pages of freed arrays, and mapped ones can never reuse them."""
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdes.common.faults import NO_FAULT
-from pdes.common.records import WORD_BYTES, Array, Int16, Int32, Record, UInt8, Word
+from pdes.common.records import WORD_BYTES, Array, Int16, Record, UInt8, Word
 from pdes.engine.queue import Queue, push
 from pdes.engine.sorting import Entry
 from pdes.engine.undo_log import ENTRY_WORDS, UndoLog, add_sent, save
@@ -18,6 +18,7 @@ from pdes.jit import (
     inline,
     kernel,
     new_record,
+    prefetch,
     view,
 )
 
@@ -89,8 +90,9 @@ class Engine(Present):
     # Each pending event has a slot of `event_words` words.
     events: Table[Word]
     event_words: int
+    slots: int
     slots_used: int
-    free_slots: Table[Int32]
+    first_free_slot: int  # each holds the number of the next
     free_count: int
 
     worker: int
@@ -169,17 +171,16 @@ class Engine(Present):
 
     def reserve_events(self, count: int) -> None:
         needed = count + EVENT_ROOM
-        if needed > len(self.free_slots):
+        if needed > self.slots:
             self.queue.reserve(2 * needed)
             self.events = self.events[: self.slots_used * self.event_words]
-            self.free_slots = self.free_slots[: self.free_count]
             self.enlarge_edited(self, "events", 2 * needed * self.event_words)
-            self.enlarge("free_slots", 2 * needed)
+            self.slots = 2 * needed
 
     def release_events(self) -> None:
         """Give back the memory of the event pools, after the run."""
-        self.queue = Queue()
-        for name in ("events", "free_slots", "outbox", "batches", "inbox"):
+        self.queue, self.slots = Queue(), 0
+        for name in ("events", "outbox", "batches", "inbox"):
             self.allocate(name, 0)
 
     def enlarge_edited(self, holder: State, name: str, length: int) -> None:
@@ -282,12 +283,16 @@ def add_to_outbox(engine: Engine, entry: Entry) -> RemoteEvent:
 def take_slot(engine: Engine) -> int:
     if engine.free_count:
         engine.free_count -= 1
-        return engine.free_slots[engine.free_count]
+        slot = engine.first_free_slot
+        engine.first_free_slot = engine.events[slot * engine.event_words].value
+        prefetch(engine.events[engine.first_free_slot * engine.event_words])
+        return slot
     engine.slots_used += 1
     return engine.slots_used - 1
 
 
 @inline
 def free_slot(engine: Engine, slot: int) -> None:
-    engine.free_slots[engine.free_count] = slot
+    engine.events[slot * engine.event_words].value = engine.first_free_slot
+    engine.first_free_slot = slot
     engine.free_count += 1

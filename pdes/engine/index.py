@@ -18,6 +18,7 @@ from pdes.engine.random import mix
 from pdes.jit import Table, copy_record, inline, kernel, new_record, prefetch
 
 FEWEST_ROOTS, MOST_ROOTS = 8, 32  # an owner's usual trees
+CHEAP_ROOTS = 1 << 22  # for all owners together
 ROOTS_IN_A_LINE = 16
 LASTING = 1  # a bit of `who`
 CROWDED_DEPTH = 4
@@ -42,9 +43,10 @@ class Forest(Pool):
     def __init__(
         self, engine: Engine, owners: int, items: int = 0, roots: int = MOST_ROOTS
     ) -> None:
-        """`roots` is about how many trees an owner should start with."""
-        super().__init__(engine, items, block_cells=1)
-        self.usual_roots = 1 << min(max(roots, FEWEST_ROOTS), MOST_ROOTS).bit_length() - 1
+        """If the owners are very many, each starts with only about `roots` trees."""
+        super().__init__(engine, items)
+        wanted = min(max(roots, CHEAP_ROOTS // owners, FEWEST_ROOTS), MOST_ROOTS)
+        self.usual_roots = 1 << wanted.bit_length() - 1
         self.spare_roots = 1 << min(max(26 - owners.bit_length(), 6), 11)
         self.allocate("roots", owners * (self.usual_roots + self.spare_roots) // 2)
         self.allocate("crowded", owners)

@@ -29,6 +29,7 @@ from pdes.engine.undo_log import can_save
 from pdes.jit import copy_record, inline, new_record, prefetch
 
 ROUND_OVER, PAUSED, NEEDS_ROOM = range(3)
+FULL_OUTBOX_EVENTS = 1 << 16  # they end a round, because each is kept three times on its way
 # How many events before its turn each stage of an event's prefetching runs.
 RECORD_DISTANCE, STATE_DISTANCE, POINTER_DISTANCE = 15, 8, 3
 
@@ -45,8 +46,11 @@ def run_round(model: Model, pause_at: int) -> int:
     while engine.handled < pause_at:
         if not _has_room(model):
             return NEEDS_ROOM
+        is_full = engine.outbox_count >= FULL_OUTBOX_EVENTS
         for _ in range(EVENTS_BETWEEN_CHECKS):
-            if not is_due(engine.queue, max(safe_before_ps, _speculate_before_ps(engine))):
+            if is_full or not is_due(
+                engine.queue, max(safe_before_ps, _speculate_before_ps(engine))
+            ):
                 close_outbox(engine)
                 return ROUND_OVER
             _step(model, safe_before_ps)
@@ -67,7 +71,7 @@ def _has_room(model: Model) -> bool:
     engine = model.engine
     held = max(engine.slots_used - engine.free_count, engine.queue.count)
     return (
-        held + engine.inbox_count + EVENT_ROOM <= len(engine.free_slots)
+        held + engine.inbox_count + EVENT_ROOM <= engine.slots
         and (engine.outbox_count + EVENT_ROOM) * engine.remote_words <= len(engine.outbox)
         and engine.history_end - engine.history_start + EVENTS_BETWEEN_CHECKS <= len(engine.history)
         and can_save(engine.log, SAVED_ROOM)

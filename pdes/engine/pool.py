@@ -10,6 +10,7 @@ from pdes.jit import State, Table, inline, kernel, prefetch
 
 NO_CELL = 0  # so that a table of zeros is a table of empty lists
 LARGEST_BLOCK = 8
+CHEAP_CELLS = 1 << 20  # so many may lie unused in the blocks of all LPs together
 POOL_ROOM = EVENT_ROOM + LARGEST_BLOCK
 
 
@@ -35,9 +36,10 @@ class Pool(State):
     # are never rolled back, so a block that a rollback gave up is the next one that its LP takes.
     successors: Table[Int32]
 
-    def __init__(self, engine: Engine, cells: int = 0, block_cells: int = LARGEST_BLOCK) -> None:
+    def __init__(self, engine: Engine, cells: int = 0) -> None:
         super().__init__()
-        self.engine, self.block_cells, self.blocks_used = engine, block_cells, 1
+        self.engine, self.blocks_used = engine, 1
+        self.block_cells = min(max(CHEAP_CELLS // len(engine.lps), 1), LARGEST_BLOCK)
         self.allocate("free_lists", len(engine.lps))
         self.allocate("cells", cells + 2 * POOL_ROOM)
         self.allocate("successors", len(engine.lps) + len(self.cells) // self.block_cells)

@@ -24,7 +24,7 @@ class Window(State):
 
 @kernel
 def tune(window: Window, workers: int, all_handled: int, all_rolled_back: int) -> None:
-    """Narrow the window if the last few rounds undid too much, and widen it if they undid little."""
+    """Narrow the window if the last few rounds undid too much, or widen it if they undid little."""
     handled, undone = all_handled - window.handled, all_rolled_back - window.rolled_back
     window.handled, window.rolled_back = all_handled, all_rolled_back
     levels = max(bit_length(workers - 1), 1)

@@ -12,6 +12,7 @@ from pdes.mpi.envelopes import DELIVERED, HAS_TURN, RESUMES, Envelope, Resumptio
 from pdes.mpi.lanes import NONE, Lane
 from pdes.mpi.matching import is_collective, message_key, order_key
 from pdes.mpi.ranks import Ranks
+from pdes.network.analytic import Analytic
 from pdes.network.events import (
     ARRIVES,
     CREDIT_RETURNS,
@@ -23,14 +24,14 @@ from pdes.network.events import (
 )
 from pdes.network.fabric import port_count
 from pdes.network.interconnect import Interconnect
-from pdes.network.interface import TRAIN
+from pdes.network.interface import ANALYTIC, TRAIN
 from pdes.network.port_queues import first_cell, next_in_turn
 from pdes.network.router import Router
 from pdes.network.trains import TrainRouter
 from pdes.nic.nics import partial_key
 
 FEW_PORTS = 12  # so few that it pays to fetch all, before the route is known
-CHANNELS_IN_A_LINE = 2
+CHANNELS_IN_A_LINE = NODE_LINKS_IN_A_LINE = 2
 
 
 @inline
@@ -44,6 +45,7 @@ def prefetch_state(mpi: Ranks, net: Interconnect, lp: int, event: Event) -> None
         resumption = view(event, Resumption)
         _prefetch_rank(mpi, lp, resumption.rank)
         prefetch(mpi.lanes[resumption.lane])
+        _prefetch_node_links(net, lp)
     elif _is_at_target(envelope, lp) and _has_more_to_come(envelope):
         _prefetch_port(net, envelope.in_port)
         prefetch(mpi.nics.nodes[lp])
@@ -51,6 +53,7 @@ def prefetch_state(mpi: Ranks, net: Interconnect, lp: int, event: Event) -> None
         prefetch_roots(mpi.nics.partial_messages, lp, lp)
     elif _is_at_target(envelope, lp):
         _prefetch_rank(mpi, lp, envelope.receiver)
+        _prefetch_node_links(net, lp)
         prefetch(mpi.nics.packet_hops[lp])
         if mpi.nics.injection_ps_per_byte or mpi.nics.ejection_ps_per_byte:
             prefetch(mpi.nics.nodes[lp])
@@ -93,6 +96,13 @@ def _prefetch_ports(net: Interconnect, first: int, end: int) -> None:
         prefetch(net.ports[index])
     for index in range(first * net.port_channels, end * net.port_channels, CHANNELS_IN_A_LINE):
         prefetch(net.channels[index])
+
+
+@inline
+def _prefetch_node_links(net: Interconnect, lp: int) -> None:
+    if net.fidelity == ANALYTIC and port_count(net, lp) <= FEW_PORTS:
+        for index in range(net.port_start[lp], net.port_start[lp + 1], NODE_LINKS_IN_A_LINE):
+            prefetch(view(net, Analytic).node_links[index])
 
 
 @inline
@@ -141,6 +151,7 @@ def _prefetch_match(mpi: Ranks, lp: int, envelope: Envelope) -> None:
     else:
         prefetch(mpi.lanes[layout.first_lane])
     prefetch(mpi.requests[layout.first_request])
+    prefetch(mpi.requests[mpi.code.layouts[envelope.receiver + 1].first_request - 1])
     who, what = message_key(envelope)
     prefetch_item(mpi.mailboxes, envelope.receiver, who, what)
     prefetch_cells(mpi.mailboxes.receives, lp)

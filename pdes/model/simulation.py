@@ -9,7 +9,7 @@ from pdes.engine.rounds import run_rounds
 from pdes.jit import entry, inline, view
 from pdes.model.prefetching import prefetch_state, prefetch_what_state_names
 from pdes.mpi.dependency_log import log_has_room
-from pdes.mpi.envelopes import Envelope
+from pdes.mpi.envelopes import RESUMES, Envelope
 from pdes.mpi.interpreter import handle_mpi_event, run_lanes
 from pdes.mpi.messages import deliver
 from pdes.mpi.ranks import Ranks
@@ -35,7 +35,8 @@ class Simulation(Model):
 
     @inline
     def handle(self, event: Event) -> None:
-        event = whole_event(self.net, event)
+        if event.kind != RESUMES:
+            event = whole_event(self.net, event)
         if self.engine.now_ps > LONGEST_RUN_PS:
             fault(self.engine, TOO_LONG, 0, 0)
         elif event.kind >= NETWORK_KINDS:

@@ -15,9 +15,8 @@ from pdes.mpi.lanes import NONE
 from pdes.mpi.stages import CollectiveTables, Communicator, Member
 from pdes.mpi.step import Call
 from pdes.mpi.teams import form_teams
-from pdes.mpi.wildcards import mark_any_tags
 from pdes.workload.forms import V_FORM
-from pdes.workload.program import ANY, COLLECTIVE, GPU, LIST, Program
+from pdes.workload.program import COLLECTIVE, GPU, LIST, Program
 
 
 def build_collectives(
@@ -49,8 +48,6 @@ def build_collectives(
         collectives.call.sides = np.array(leading_sides(machine, int(nodes)), np.int64)
         collectives.call.list_peers = program.list_peers
         collectives.call.bytes_before = np.concatenate([[0], np.cumsum(program.list_sizes)])
-    if (program.rows["tag"] == ANY).any() or (program.values == ANY).any():
-        mark_any_tags(collectives)
     return collectives
 
 

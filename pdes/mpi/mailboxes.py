@@ -76,8 +76,7 @@ class Mailboxes(Forest):
         self, engine: Engine, ranks: int, items: int, roots: int, any_wildcard: bool
     ) -> None:
         super().__init__(engine, ranks, items, roots)
-        self.receives = Receives(engine, items, block_cells=2)
-        self.messages = Messages(engine, block_cells=1)
+        self.receives, self.messages = Receives(engine, items), Messages(engine)
         self.allocate("overtaken", ranks)
         if any_wildcard:
             self.allocate("wildcards", ranks)

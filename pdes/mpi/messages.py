@@ -122,7 +122,7 @@ def send(mpi: Ranks, lane: Lane) -> None:
         NO_REQUEST,
         NOT_MATCHED,
     )
-    envelope.target = mpi.locations[lane.send_to].node
+    envelope.target, envelope.tail_ps = mpi.locations[lane.send_to].node, now_ps
     lane.send_to = NONE
     row = mpi.code.rows[lane.last_row]
     envelope.nic_offset = row.kind if row.op == SEND else 0

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.pages import return_freed_pages
 from pdes.jit import entry, inline
 from pdes.machine.schema import Machine
 from pdes.mpi.accounts import Accounts, first_account
@@ -15,12 +16,14 @@ from pdes.mpi.lanes import NONE
 from pdes.mpi.layout import ANY_SOURCE, ANY_TAG, DATAGRAMS, Survey, own_requests
 from pdes.mpi.mailboxes import Mailboxes
 from pdes.mpi.ranks import Ranks
+from pdes.mpi.wildcards import mark_any_tags
 from pdes.nic.nics import Nics
 from pdes.node.links import build_node_links
 from pdes.node.processors import build_processors
 from pdes.workload.program import Program
 
 SPARE_ITEMS_PER_RANK = 8  # room that is never used takes no memory
+MANY_RANKS = 1 << 16  # from here on, the temporary arrays of a build add up to megabytes
 
 
 def build_ranks(
@@ -41,6 +44,8 @@ def build_ranks(
     mpi.collectives = build_collectives(
         mpi.code, mpi.costs, program, locations["node"], found.collectives
     )
+    if found.features & ANY_TAG:
+        mark_any_tags(mpi.collectives)
     mpi.accounts = Accounts(engine, mpi.code)
     mpi.datagrams = Datagrams(
         engine, nics.net.nodes if found.features & DATAGRAMS else 0, program.window_ps
@@ -54,6 +59,8 @@ def build_ranks(
     mpi.allocate("requests", int(totals["first_request"]))
     mpi.allocate("call_histories", len(program.comm_members))
     mpi.allocate("runnable", 8 * STEPS_PER_EVENT)
+    if program.ranks >= MANY_RANKS:
+        return_freed_pages()
     return mpi
 
 

@@ -54,9 +54,8 @@ def whole_event(net: Interconnect, event: Event) -> Event:
     if net.fidelity != ANALYTIC:
         return event
     packet = view(net, Analytic).present_packet[0]
-    copy_record(packet, new_record(Packet))
     copy_record(view(packet, ShortPacket), view(event, ShortPacket))
-    packet.target = net.engine.lp
+    packet.target, packet.left_bytes, packet.unit_bytes = net.engine.lp, 0, 0
     return view(packet, Event)
 
 
