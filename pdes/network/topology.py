@@ -98,10 +98,6 @@ class Topology:
         """For each switch, a node near it."""
         return np.zeros(0, np.int64)
 
-    def anchors_among(self, nodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The same for a job on these sorted nodes, which may change what a switch is near."""
-        return self.anchors()
-
     def diameter(self) -> int:
         raise NotImplementedError
 

@@ -20,8 +20,7 @@ def partition(scenario: Scenario, workers: int) -> NDArray[np.int16]:
     nodes = scenario.node_of_rank[by_node]
     edges = _stage_edges(scenario, by_node, workers)
     cuts = edges[:-1, None] + np.diff(edges)[:, None] * np.arange(workers) // workers
-    anchors = topology.anchors_among(np.flatnonzero(np.bincount(nodes)))
-    places = np.concatenate([np.arange(topology.nodes), anchors])
+    places = np.concatenate([np.arange(topology.nodes), topology.anchors()])
     return (np.searchsorted(nodes[cuts.ravel()[1:]], places, "right") % workers).astype(np.int16)
 
 

@@ -193,17 +193,12 @@ class FatTree(Topology):
         return 1
 
     def anchors(self) -> NDArray[np.int64]:
-        return self.anchors_among(np.arange(self.nodes))
-
-    def anchors_among(self, nodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The switches at the top of a subtree are spread over the given nodes below them."""
-        per_node, places = self.wiring[NODE_ENDPOINTS], []
-        endpoints = (nodes[:, None] * per_node + np.arange(per_node)).ravel()
+        per_node, anchors = self.wiring[NODE_ENDPOINTS], []
         for level in self.levels:
-            bounds = np.searchsorted(endpoints, np.arange(level.subtrees + 1) * level.endpoints)
-            spread = np.diff(bounds)[:, None] * np.arange(level.copies) // level.copies
-            places.append((bounds[:-1, None] + spread).ravel())
-        return np.take(endpoints, np.concatenate(places), mode="clip") // per_node
+            first = np.arange(level.subtrees)[:, None] * level.endpoints
+            fitted = np.clip(self.nodes * per_node - first, 0, level.endpoints)
+            anchors.append((first + fitted * np.arange(level.copies) // level.copies).ravel())
+        return np.minimum(np.concatenate(anchors) // per_node, self.nodes - 1)
 
     def switch_rows(self) -> NDArray[np.int64]:
         return np.array([level.first for level in self.levels] + [self.vertices])
