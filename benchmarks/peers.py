@@ -138,6 +138,7 @@ def default_cases() -> dict[str, Case]:
         "default-halo-4096": [halo_job(edge) for edge in (16, 4)],
         "default-alltoall-1024": [alltoall_job(fat_tree(leaves)) for leaves in (32, 8)],
         "default-torus-1728": [permutations_job(torus(edge), MIB) for edge in (12, 4)],
+        "default-torus-alltoall-512": [alltoall_job(torus(edge)) for edge in (8, 4)],
         "default-fat-tree-4096": [permutations_job(fat_tree(leaves), MIB) for leaves in (64, 8)],
         "default-scattered-512": [(torus(edge), scattered(halo(edge))) for edge in (8, 4)],
     }

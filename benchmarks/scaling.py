@@ -12,11 +12,13 @@ import pdes.api
 from pdes.run.running import run_here
 
 TORUS = Path(__file__).parents[1] / "tests" / "data" / "torus-8.yaml"
-LJS = "bluegene-l ljs --ranks 32768"
-FFT = "bluegene-l fft --ranks 16384 -p n=256"
-SPARSE_FFT = "summit fft --ranks 6144 -p n=1024"
+LJS = "bluegene-l ljs --ranks 32768 -p steps=20 --every-step"
+FFT = "summit fft --ranks 6144 -p n=1024"
 SMALL = "bluegene-l ljs --ranks 512 -p steps=20"
 KMC = "bluegene-l kmc --ranks 4096 -p cycles=6"
+TRAINING = "selene llm --ranks 4096 -p tp=8 -p global_batch=512 --every-step"
+DATA_PARALLEL = f"{TRAINING} -p model=llama3-70b -p recompute=full"
+PIPELINE = f"{TRAINING} -p model=gpt-175b -p pp=8 -p recompute=selective"
 MODES = ("--workers 1", "--workers 2 --sync conservative", "--workers 2")
 REPEATS = int(os.environ.get("REPEATS", 3))
 
@@ -24,7 +26,8 @@ REPEATS = int(os.environ.get("REPEATS", 3))
 def halo(shape, steps, more=""):
     nodes = shape[0] * shape[1] * shape[2]
     sides = ",".join(map(str, shape))
-    return f"{TORUS} halo --set network.shape=[{sides}] --ranks {nodes} -p steps={steps} {more}"
+    job = f"{TORUS} halo --set network.shape=[{sides}] --ranks {nodes}"
+    return f"{job} -p steps={steps} --every-step {more}"
 
 
 def run(job):
@@ -91,18 +94,17 @@ def counts():
 ONE = "--workers 1"
 PARTS = {
     "ljs": lambda: compare_workers(LJS),
-    "short-ljs": lambda: compare_workers(f"{LJS} -p steps=20"),
     "fft": lambda: compare_workers(FFT),
-    "sparse-fft": lambda: compare_workers(SPARSE_FFT),
+    "data-parallel": lambda: compare_workers(DATA_PARALLEL),
+    "pipeline": lambda: compare_workers(PIPELINE),
     "kmc": lambda: compare_workers(KMC),
     "ranks": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((64, 32, 32), 10, ONE)),
     "steps": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((16, 16, 16), 200, ONE)),
-    "full": lambda: sizes("bluegene-l ljs --ranks 65536 -p steps=20 --workers 2"),
-    "mesh": lambda: sizes("bluegene-l ljs --ranks 64"),
+    "full": lambda: sizes("bluegene-l ljs --ranks 65536 -p steps=20 --every-step --workers 2"),
     "million": lambda: sizes(
-        halo((128, 128, 64), 10, f"--fidelity analytic --every-step {ONE}"),
-        halo((128, 128, 64), 10, "--fidelity analytic --every-step --workers 2"),
-        halo((128, 128, 64), 1),
+        halo((128, 128, 64), 10, f"--fidelity analytic {ONE}"),
+        halo((128, 128, 64), 10, "--fidelity analytic --workers 2"),
+        halo((128, 128, 64), 1, "--workers 2"),
     ),
     "shares": shares,
     "start": start,

@@ -33,6 +33,7 @@ LONG_JOBS = (
     "taihulight ljs --ranks 2048 -p steps=50",
     "fat-tree collective --ranks 2048 -p op=alltoall -p size=16KiB",
     "dgx-h100 kmc",
+    "selene llm --ranks 4096 -p model=gpt-175b -p tp=8 -p pp=8 -p global_batch=512",
 )
 MODES = ("--workers 1", "", "--workers 2 --sync conservative", "--workers 2")
 

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pdes import InputError, load_machine
+from pdes import InputError, load_machine, simulate
 from pdes.common.collective_kinds import Collective
 from pdes.mpi import step as step_module
 from pdes.mpi.algorithms import (
@@ -356,4 +356,4 @@ def test_offload_is_only_for_tree_collectives(torus):
 
 def test_a_misspelt_algorithm_is_refused_even_if_unused(torus):
     with pytest.raises(InputError, match="mpi.collectives.allreduce.*Did you mean rabenseifner"):
-        choices(torus, Collective.BCAST, {"mpi.collectives.allreduce": "rabensiefner"})
+        simulate(torus, "pingpong", overrides={"mpi.collectives.allreduce": "rabensiefner"})
