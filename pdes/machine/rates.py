@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pdes.common.arrays import Floats
 from pdes.machine.schema import Gpus, Node
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

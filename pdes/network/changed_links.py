@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.time import picoseconds
 from pdes.common.units import format_seconds
 from pdes.errors import InputError
@@ -13,8 +14,6 @@ from pdes.network.topology import Topology, vertex_of
 
 MAX_MOMENTS = 1000
 MAX_PORT_MOMENTS = 1 << 26
-
-Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

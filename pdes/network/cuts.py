@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.network.topology import Topology, vertex_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 LINKS_SHOWN = 6
-
-Integers = NDArray[np.int64]
 
 
 def vertices_ahead(topology: Topology, failed_ports: Integers) -> Integers:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.records import Int32, Record
 from pdes.common.time import UNLIMITED, picoseconds, ps_per_byte
 from pdes.errors import InputError
@@ -18,7 +19,6 @@ DEFAULT_PAYLOAD_BYTES = 4096
 DEFAULT_BUFFER_PACKETS = 8
 LARGEST_BUFFER_BYTES = 1 << 29
 
-Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 

@@ -12,10 +12,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.records import Int32, UInt8
 from pdes.errors import InputError
 from pdes.jit import State, Table, call_hook, entry, hook, inline, kernel
-from pdes.network.cuts import Integers, connected_parts, spanning_forests, vertices_ahead
+from pdes.network.cuts import connected_parts, spanning_forests, vertices_ahead
 from pdes.network.events import Packet
 from pdes.network.interconnect import Interconnect, is_striped, node_link_ps_per_byte
 from pdes.network.link_kinds import Epoch

@@ -5,8 +5,9 @@ import math
 import numpy as np
 from scipy.spatial import KDTree
 
+from pdes.common.arrays import Integers
 from pdes.jit import routine
-from pdes.placement.bisection import Graph, Integers, Reals
+from pdes.placement.bisection import Graph, Reals
 from pdes.placement.target import Target, ring_distance
 
 NEARBY_NODES = 12

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.errors import DeadlockError
 from pdes.model.scenario import Scenario
 from pdes.placement.allocation import Nodes, random_stream
-from pdes.placement.bisection import Graph, Integers
+from pdes.placement.bisection import Graph
 from pdes.placement.candidates import candidates
 from pdes.placement.target import Target, target_of
 from pdes.workload.program import LOOP, NEXT

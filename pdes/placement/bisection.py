@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from pdes.common.arrays import Integers
 from pdes.jit import routine
 
-Integers = NDArray[np.int64]
 Reals = NDArray[np.float64]
 Sides = NDArray[np.bool_]  # True on the left
 

@@ -5,8 +5,9 @@ from itertools import islice
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.placement.annealing import anneal
-from pdes.placement.bisection import Graph, Integers, contract
+from pdes.placement.bisection import Graph, contract
 from pdes.placement.folding import TrafficGrid, find_grid, folds, tile
 from pdes.placement.halving import halve
 from pdes.placement.target import Target

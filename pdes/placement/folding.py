@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdes.placement.bisection import Graph, Integers
+from pdes.common.arrays import Integers
+from pdes.placement.bisection import Graph
 
 MAX_DEGREE = 16
 MAX_FOLDS_LISTED = 5000

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.jit import routine
-from pdes.placement.bisection import Graph, Integers, Reals, Sides, bisect
+from pdes.placement.bisection import Graph, Reals, Sides, bisect
 from pdes.placement.target import Target, ring_distance
 
 

@@ -10,9 +10,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.jit import routine
 from pdes.network.topology import Topology
-from pdes.placement.bisection import Integers, Reals
+from pdes.placement.bisection import Reals
 
 # From one node to each of several.
 Distances = Callable[[int, Integers], NDArray[np.number]]

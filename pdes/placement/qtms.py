@@ -7,8 +7,9 @@ traffic's own is linear.
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.jit import routine
-from pdes.placement.bisection import Graph, Integers, Reals
+from pdes.placement.bisection import Graph, Reals
 
 
 def qtms(graph: Graph, ordered_nodes: Integers, ranks_per_node: int) -> Integers:

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.jit import inline
 from pdes.network.topologies.dragonfly import Dragonfly
 from pdes.network.topologies.fat_tree import FatTree
 from pdes.network.topologies.torus import Torus
 from pdes.network.topology import Topology
-from pdes.placement.bisection import Integers, Reals
+from pdes.placement.bisection import Reals
 from pdes.placement.node_order import order_by_hops, order_on_rings
 
 

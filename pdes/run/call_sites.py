@@ -1,15 +1,14 @@
 """Names the places in a workload's source that its rows came from."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.workload import program as ops
 from pdes.workload.moved_rows import MovedRows
 from pdes.workload.program import Program
 from pdes.workload.tables import SourceLines
 from pdes.workload.traces.sites import Sites
 
-Integers = NDArray[np.int64]
 UNKNOWN = "an unknown call"
 
 

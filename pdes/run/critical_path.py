@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Floats, Integers
 from pdes.common.time import PS_PER_SECOND
 from pdes.jit import entry, inline
 from pdes.mpi.accounts import CONGESTION, OVERHEAD, QUEUEING, TRANSFER, explained_until_ps
@@ -18,9 +19,6 @@ from pdes.run.share import SPAN_SECONDS, Share
 
 MOST_SPANS = 1 << 14
 END_OF_TIME_PS = (1 << 63) - 1
-
-Integers = NDArray[np.int64]
-Floats = NDArray[np.float64]
 
 
 class Ledger(NamedTuple):

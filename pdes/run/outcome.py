@@ -22,7 +22,7 @@ from pdes.result import CAUSES, Details, EngineReport, Result
 from pdes.run.diagnosis import judge, link_name
 from pdes.run.open_loop import saturation_notice, traffic_figures
 from pdes.run.plan import Plan
-from pdes.run.share import COUNTS, Share, exact_sum
+from pdes.run.share import COUNTS, ExactSums, Share, exact_sum
 
 BUSIEST_SHOWN = 5
 # Fitted so that the estimate covers the true error nine times in ten; see docs/fidelity.md.
@@ -75,7 +75,7 @@ def assemble(plan: Plan, shares: Sequence[Share]) -> Result:
     history = joined([part for share in shares for part in share.link_history])
     latencies = latency_bins(traffic[FIRST_BIN:]) if figures else None
 
-    def means(spent_ps: Any) -> dict[str, float]:
+    def means(spent_ps: ExactSums) -> dict[str, float]:
         seconds = spent_ps / (program.ranks * PS_PER_SECOND)
         return {f"{cause}_s": value for cause, value in zip(CAUSES, seconds.tolist(), strict=True)}
 
@@ -165,7 +165,7 @@ def _busiest(plan: Plan, links: NDArray[np.void], runtime_s: float) -> list[dict
     ]
 
 
-def _digest(rank_ps: NDArray[np.int64], links: NDArray[np.void], totals: list[Any]) -> str:
+def _digest(rank_ps: NDArray[np.int64], links: NDArray[np.void], totals: list[ExactSums]) -> str:
     digest = hashlib.sha256(repr([total.tolist() for total in totals]).encode())
     for values in (rank_ps, links["port"], links["bytes"], links["packets"]):
         digest.update(np.ascontiguousarray(values, "<i8").ravel().data)

@@ -3,7 +3,6 @@
 import os
 import socket
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,8 @@ from pdes.network.wiring import own_ports
 from pdes.run.diagnosis import Findings, examine
 from pdes.run.plan import Plan, own_ranks
 
+ExactSums = NDArray[np.object_]  # of Python integers, which cannot overflow
+
 COUNTS = ("p2p_messages", "p2p_bytes", "collective_messages", "collective_bytes")
 SPAN_SECONDS = np.dtype(
     [("rank", "i4"), ("phase", "i4"), ("cause", "i4"), ("start_s", "f8"), ("end_s", "f8")]
@@ -31,16 +32,16 @@ class Share:
     ranks: NDArray[np.int64]
     finish_ps: NDArray[np.int64]
     rank_ps: NDArray[np.int64]  # ranks by causes
-    phase_ps: NDArray[np.object_]  # phases by causes
-    counts: NDArray[np.object_]  # COUNTS, and then packet hops
-    traffic: NDArray[np.object_]
+    phase_ps: ExactSums  # phases by causes
+    counts: ExactSums  # COUNTS, and then packet hops
+    traffic: ExactSums
     last_arrival_ps: int  # of a datagram
     # If fast-forward shortened the program:
     simulated_messages: int
     marked_clocks_ps: NDArray[np.int64]  # ranks by marks
     skipped_ps: NDArray[np.int64]  # ranks by phases by causes, as the weights count them
     links: NDArray[np.int64]  # rows of port, bytes, packets
-    transport: NDArray[np.object_]  # the fields of `TransportCounts`
+    transport: ExactSums  # the fields of `TransportCounts`
     link_history: list[LinkHistory]
     train_packets: int
     coarseness: int  # see `NodeNics`
@@ -58,7 +59,7 @@ class Share:
     process: tuple[str, int]
 
 
-def exact_sum(values: NDArray[np.int64]) -> Any:
+def exact_sum(values: NDArray[np.int64]) -> ExactSums:
     """The sum over the first axis, which may be past 64 bits."""
     high, low = (np.asarray(part.sum(axis=0)) for part in (values >> 31, values & (1 << 31) - 1))
     return high.astype(object) * (1 << 31) + low.astype(object)
@@ -105,9 +106,7 @@ def read_share(plan: Plan, mpi: Ranks, wall_s: float) -> Share:
     )
 
 
-def _spent_ps(
-    accounts: Accounts, ranks: NDArray[np.int64]
-) -> tuple[NDArray[np.int64], NDArray[np.object_]]:
+def _spent_ps(accounts: Accounts, ranks: NDArray[np.int64]) -> tuple[NDArray[np.int64], ExactSums]:
     """Ranks by causes, and phases by causes."""
     totals = accounts.by_phase(accounts.totals)
     rank_ps = np.zeros((len(ranks), CAUSE_COUNT), np.int64)

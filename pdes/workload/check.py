@@ -20,8 +20,8 @@ from pdes.workload.program import (
     V_FORMS,
     Program,
 )
+from pdes.workload.tables import Integers
 
-Integers = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 
 MAX_BYTES = 1 << 50

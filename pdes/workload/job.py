@@ -9,11 +9,12 @@ from typing import Literal, TypedDict, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pdes.common.arrays import Floats
 from pdes.common.time import LONGEST_RUN_S, PS_PER_SECOND
 from pdes.common.units import format_bytes
 from pdes.errors import InputError
 from pdes.machine.matrix import Precision
-from pdes.machine.rates import Floats, processor_of
+from pdes.machine.rates import processor_of
 from pdes.machine.schema import Machine
 from pdes.workload import program as ops
 from pdes.workload.builder import Request, whole

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.network.bill.floor_plan import cable_lengths_m
 from pdes.network.bill.keys import Floor, Prices
 from pdes.network.bill.price_list import SPEED_TOLERANCE, PriceList, bundled_prices, format_speed
 from pdes.network.topologies.fat_tree import FatTree
 from pdes.network.topology import LINK, Topology, vertex_of
 
-Integers = NDArray[np.int64]
 CLASS_NAMES = ("node", "switch", "global")
 SWITCH, COPPER, OPTICAL = "switch", "copper cable", "optical cable"
 

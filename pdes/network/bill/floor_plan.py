@@ -6,10 +6,9 @@ The space that switches take up is left out.
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.network.bill.keys import Floor
 from pdes.network.topology import Topology
-
-Integers = NDArray[np.int64]
 
 
 def cable_lengths_m(topology: Topology, floor: Floor, ends: Integers) -> NDArray[np.float64]:

@@ -10,8 +10,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from pdes.common.arrays import Integers
 from pdes.common.sections import Count
 from pdes.jit import inline
 from pdes.network.events import Packet
@@ -36,8 +37,6 @@ from pdes.plugins import routing_rule, topology
 
 # The wiring starts as that of a dragonfly of the spines alone. Two more divisors follow.
 SPINES, LEAVES, GROUP_SIZE = GROUP_SWITCHES, 12, 15
-
-Integers = NDArray[np.int64]
 
 
 class DragonflyPlusKeys(FittedKeys):

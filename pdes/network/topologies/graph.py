@@ -10,11 +10,12 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.names import nearest
 from pdes.errors import InputError
 from pdes.network.keys import NetworkKeys, SwitchKeys
 from pdes.network.topologies.graph_routing import DISTANCES, HEIGHTS, STARTS, minimal_route
-from pdes.network.topologies.graph_search import UNREACHABLE, Integers, search
+from pdes.network.topologies.graph_search import UNREACHABLE, search
 from pdes.network.topologies.named_links import MAX_LINKS
 from pdes.network.topology import LINK, SWITCH_LINK, Cabling, Topology, check_size
 from pdes.plugins import topology

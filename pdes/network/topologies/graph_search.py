@@ -6,14 +6,13 @@ Each search has one bit of a word, so a pass over the links takes a step in all 
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.jit import routine
 
 UNREACHABLE = 255
 SEARCHES = 63  # the bits of a positive word
 MOST_TURNS = UNREACHABLE // 2 + 1
 CLIMBED, DESCENDED = range(2)
-
-Integers = NDArray[np.int64]
 
 
 @routine

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Annotated, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pydantic import Field
 
+from pdes.common.arrays import Integers
 from pdes.common.records import Array
 from pdes.common.sections import Count
 from pdes.errors import InputError
@@ -33,8 +34,6 @@ from pdes.plugins import routing_rule, topology
 # among that side's offsets, or -1. The other two list each side's offsets.
 NODES, NICS, OFFSET_COUNT, SWITCH_NICS, Q, TABLES = 0, 1, 2, 3, 6, 9
 DIFFERENCES, PRODUCTS, QUOTIENTS, OFFSETS = range(4)
-
-Integers = NDArray[np.int64]
 
 
 class SlimFlyKeys(FittedKeys):

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.time import PS_PER_SECOND
 from pdes.engine.durations import LONGEST_RUN_PS
 from pdes.mpi.accounts import COMPUTING, LATE_PARTNER
 from pdes.run.diagnosis import too_long
 from pdes.run.share import Share, exact_sum
-
-Integers = NDArray[np.int64]
 
 
 class Observed:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.workload import program as ops
 from pdes.workload.program import Program
 
-Integers = NDArray[np.int64]
 FROM_ROOT = (Collective.BCAST, Collective.SCATTER, Collective.SCAN)
 TO_ROOT = (Collective.REDUCE, Collective.GATHER)
 # Limits on a plain search that may save importing SciPy.

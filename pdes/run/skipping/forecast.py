@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.common.time import picoseconds
 from pdes.engine.durations import TOO_LATE_PS
 from pdes.machine.schema import Machine
 from pdes.mpi.accounts import COMPUTING, CONGESTION, QUEUEING
 from pdes.run.diagnosis import too_long
 from pdes.run.skipping.carrying import Observed
-from pdes.run.skipping.loops import Integers, Loop, Tenant
-from pdes.run.skipping.pace import Floats, Pace, measure_pace
+from pdes.run.skipping.loops import Loop, Tenant
+from pdes.run.skipping.pace import Pace, measure_pace
 from pdes.run.skipping.shortening import Shortened, Stretch
 
 # Ranks that meet later may skip times that differ by this share, and count as skipping the same.

@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.common.time import PS_PER_SECOND
 from pdes.model.scenario import Scenario
@@ -23,7 +24,6 @@ from pdes.workload import program as ops
 from pdes.workload.program import Program
 
 Rows = NDArray[np.void]
-Integers = NDArray[np.int64]
 Run = Callable[[Scenario], Result]
 
 LEAST_MESSAGES = 4e5  # a job with fewer is quick as it is

@@ -9,12 +9,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.mpi.layout import survey
 from pdes.run.skipping.dependencies import Dependencies, Groups, spread
 from pdes.workload import program as ops
 from pdes.workload.program import Program
-
-Integers = NDArray[np.int64]
 
 
 class Tenant:

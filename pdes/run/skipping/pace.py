@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Floats
 from pdes.run.skipping.dependencies import Groups
 from pdes.run.skipping.shortening import Stretch
-
-Floats = NDArray[np.float64]
 
 
 class Pace(NamedTuple):

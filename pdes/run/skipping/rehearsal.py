@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Floats
 from pdes.common.time import ps_per_byte
 from pdes.jit import entry, inline
 from pdes.model.scenario import Scenario
@@ -15,8 +16,6 @@ from pdes.node.processors import Processors, build_processors, work_ps
 from pdes.run.skipping.partners import NO_ROW, Partners
 from pdes.workload import program as ops
 from pdes.workload.program import Program, Row
-
-Floats = NDArray[np.float64]
 
 
 class Rehearsal(NamedTuple):

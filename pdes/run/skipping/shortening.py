@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.run.skipping.dependencies import spread
-from pdes.run.skipping.loops import Integers, Loop, Tenant
+from pdes.run.skipping.loops import Loop, Tenant
 from pdes.workload import program as ops
 from pdes.workload.moved_rows import moved
 from pdes.workload.program import Program

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.engine.durations import TOO_LATE_PS
 from pdes.model.scenario import Scenario
 from pdes.network.link_kinds import payload_bytes
@@ -14,8 +15,8 @@ from pdes.run.diagnosis import too_long
 from pdes.run.share import exact_sum
 from pdes.run.skipping.carrying import Observed, Skipped
 from pdes.run.skipping.dependencies import spread
-from pdes.run.skipping.loops import Integers, Tenant
-from pdes.run.skipping.pace import Floats, student_95
+from pdes.run.skipping.loops import Tenant
+from pdes.run.skipping.pace import student_95
 from pdes.run.skipping.partners import NO_ROW, Partners, find_partners
 from pdes.run.skipping.policy import GROWTH, LEAST_ERROR, tolerance
 from pdes.run.skipping.rehearsal import Rehearsal, rehearse

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.engine.random import mix
 from pdes.jit import entry, inline
 from pdes.run.skipping.partners import NO_ROW, Partners
 from pdes.workload import program as ops
 from pdes.workload.program import Program, Row
 
-Integers = NDArray[np.int64]
 CONTEXT_ROUNDS = (8, 3, 1)  # how many rounds in a row identify a place in a step
 LEAST_OF_A_KIND = 4  # steps that a sample takes
 FEW_ROUNDS = 0.05  # a division into steps will do if its sample has only this share of the rounds

@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from scipy.optimize import nnls
 
-from pdes.machine.rates import Floats
+from pdes.common.arrays import Floats
 
 # Repeats of a real run differ by about this share, however well a fit passes through them.
 LEAST_SCATTER = 0.02

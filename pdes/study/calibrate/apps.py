@@ -10,13 +10,13 @@ import numpy as np
 
 from pdes.api import simulate
 from pdes.common import units
+from pdes.common.arrays import Floats
 from pdes.common.inputs import recording
 from pdes.common.names import plain_name
 from pdes.common.outputs import PathName
 from pdes.errors import InputError
 from pdes.machine.layers import apply, overrides_layer
 from pdes.machine.load import find_machine, load_machine
-from pdes.machine.rates import Floats
 from pdes.machine.schema import Machine
 from pdes.result import Result
 from pdes.study.calibrate import FittedMachine

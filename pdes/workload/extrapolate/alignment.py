@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.jit import inline, routine
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.events import NONE, Events
 from pdes.workload.extrapolate.messages import Messages, pair_up
-from pdes.workload.traces.calls import Integers, Mask, as_integers, starts_of
+from pdes.workload.traces.calls import Mask, as_integers, starts_of
 from pdes.workload.traces.keys import firsts, grouped
 
 # A rank that makes a call only after this many others is not about to join in.

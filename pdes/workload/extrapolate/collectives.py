@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.pattern import Pattern
 from pdes.workload.extrapolate.process_grid import ProcessGrid
 from pdes.workload.extrapolate.tables import Tables, scaled
-from pdes.workload.traces.calls import Integers, Mask, by_value
-from pdes.workload.traces.keys import Floats, firsts, grouped
+from pdes.workload.traces.calls import Mask, by_value
+from pdes.workload.traces.keys import firsts, grouped
 from pdes.workload.traces.sites import Rows
 
 

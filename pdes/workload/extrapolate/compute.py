@@ -6,14 +6,15 @@ from functools import reduce
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.alignment import next_of
 from pdes.workload.extrapolate.caveats import Caveats
 from pdes.workload.extrapolate.events import NONE, Events
 from pdes.workload.extrapolate.fitting import NINE_IN_TEN, Fit, fit_forms
 from pdes.workload.extrapolate.pattern import Pattern
-from pdes.workload.traces.calls import Index, Integers, Mask
-from pdes.workload.traces.keys import Floats, firsts, mixed
+from pdes.workload.traces.calls import Index, Mask
+from pdes.workload.traces.keys import firsts, mixed
 from pdes.workload.traces.time_steps import STEPS
 
 # Past this change in a rank's compute, recordings look like those of the other kind of scaling.

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Floats, Integers
 from pdes.common.collective_kinds import Collective
 from pdes.errors import InputError
 from pdes.workload import program as ops
@@ -13,8 +14,8 @@ from pdes.workload.check import segment_ends
 from pdes.workload.forms import FORMS
 from pdes.workload.program import COLUMN_BITS, NOBODY, Program
 from pdes.workload.traces.additions import are_for_locks
-from pdes.workload.traces.calls import Index, Integers, Mask, spread
-from pdes.workload.traces.keys import Floats, grouped, numbered
+from pdes.workload.traces.calls import Index, Mask, spread
+from pdes.workload.traces.keys import grouped, numbered
 from pdes.workload.traces.sites import Rows, brackets, loop_rows, sites_of, turns_of
 from pdes.workload.traces.trace import ON_NODE
 

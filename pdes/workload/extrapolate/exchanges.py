@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.workload.extrapolate.alignment import Aligned
 from pdes.workload.extrapolate.messages import Messages
 from pdes.workload.extrapolate.schemes import (
@@ -20,8 +21,8 @@ from pdes.workload.extrapolate.schemes import (
     is_power_of_two,
 )
 from pdes.workload.grid import factorings
-from pdes.workload.traces.calls import Index, Integers, by_value, starts_of
-from pdes.workload.traces.keys import Floats, Hashes, firsts, means, mixed, sums_before
+from pdes.workload.traces.calls import Index, by_value, starts_of
+from pdes.workload.traces.keys import Hashes, firsts, means, mixed, sums_before
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdes.common.arrays import Floats
 from pdes.workload.traces.calls import Mask
-from pdes.workload.traces.keys import Floats
 
 Term = Callable[[Floats], Floats]
 

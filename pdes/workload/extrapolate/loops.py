@@ -8,6 +8,7 @@ from math import log2
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.caveats import Caveats, listed
@@ -16,7 +17,7 @@ from pdes.workload.extrapolate.fitting import fit_power
 from pdes.workload.extrapolate.pattern import Pattern
 from pdes.workload.extrapolate.process_grid import ProcessGrid
 from pdes.workload.extrapolate.schemes import SCHEMES
-from pdes.workload.traces.calls import Integers, Mask, by_value
+from pdes.workload.traces.calls import Mask, by_value
 from pdes.workload.traces.keys import firsts, grouped, mixed
 
 ROOTED = (Collective.BCAST, Collective.REDUCE, Collective.GATHER, Collective.SCATTER)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.events import Events
-from pdes.workload.traces.calls import Integers, Selection
+from pdes.workload.traces.calls import Selection
 from pdes.workload.traces.keys import mixed, numbered
 
 

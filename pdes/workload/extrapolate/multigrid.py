@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.workload.extrapolate.pattern import Pattern
 from pdes.workload.extrapolate.process_grid import ProcessGrid
-from pdes.workload.traces.calls import Integers, Mask, by_value
-from pdes.workload.traces.keys import Floats, firsts, grouped, largest
+from pdes.workload.traces.calls import Mask, by_value
+from pdes.workload.traces.keys import firsts, grouped, largest
 
 # The faces of two levels differ in size by more than this.
 LEVEL_RATIO = 1.3

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.alignment import Aligned
@@ -20,7 +21,7 @@ from pdes.workload.extrapolate.process_grid import (
 )
 from pdes.workload.extrapolate.rounds import Rounds, find_rounds
 from pdes.workload.extrapolate.schemes import BUTTERFLY, HALVES, MIRROR, ONE_WAY
-from pdes.workload.traces.calls import Index, Integers, Mask
+from pdes.workload.traces.calls import Index, Mask
 from pdes.workload.traces.keys import firsts, grouped
 
 # A rank with this many times the usual number of partners is one that the others work for.

@@ -8,10 +8,11 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.schemes import is_power_of_two
 from pdes.workload.grid import factorings
-from pdes.workload.traces.calls import Index, Integers, Mask
+from pdes.workload.traces.calls import Index, Mask
 from pdes.workload.traces.keys import grouped
 
 Shape = tuple[int, ...]

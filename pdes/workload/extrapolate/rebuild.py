@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.events import check_count, relink, unrolling
 from pdes.workload.extrapolate.loops import Loop
 from pdes.workload.extrapolate.tables import Tables, scaled
 from pdes.workload.extrapolate.transfers import Plan
-from pdes.workload.traces.calls import Index, Integers, Mask, Selection
-from pdes.workload.traces.keys import Floats, firsts, grouped
+from pdes.workload.traces.calls import Index, Mask, Selection
+from pdes.workload.traces.keys import firsts, grouped
 from pdes.workload.traces.sites import Rows, new_rows, turns_of
 
 SENDING, RECEIVING = range(2)

@@ -4,20 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.workload.extrapolate.alignment import Aligned
 from pdes.workload.extrapolate.messages import Messages
 from pdes.workload.extrapolate.process_grid import ProcessGrid
-from pdes.workload.traces.calls import Integers, Mask
-from pdes.workload.traces.keys import (
-    Floats,
-    are_alike,
-    firsts,
-    grouped,
-    largest,
-    means,
-    mixed,
-    numbered,
-)
+from pdes.workload.traces.calls import Mask
+from pdes.workload.traces.keys import are_alike, firsts, grouped, largest, means, mixed, numbered
 
 
 @dataclass(frozen=True)

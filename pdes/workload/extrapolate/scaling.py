@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.alignment import Aligned
@@ -34,8 +35,6 @@ from pdes.workload.extrapolate.tiling import (
 )
 from pdes.workload.extrapolate.transfers import Plan
 from pdes.workload.program import Program
-from pdes.workload.traces.calls import Integers
-from pdes.workload.traces.keys import Floats
 from pdes.workload.traces.sites import copied, sites_of, turns_of
 
 

@@ -11,7 +11,7 @@ from math import isqrt
 
 import numpy as np
 
-from pdes.workload.traces.calls import Integers
+from pdes.common.arrays import Integers
 
 Stage = tuple[Integers, Integers]
 Stages = Callable[[Integers], Iterator[Stage]]

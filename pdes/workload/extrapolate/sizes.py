@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.common.collective_kinds import Collective
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.fitting import CLEAN, CLEARLY_BETTER, fit_power, slope
 from pdes.workload.extrapolate.pattern import Pattern
 from pdes.workload.extrapolate.process_grid import ProcessGrid, Span
 from pdes.workload.extrapolate.schemes import SCHEMES
-from pdes.workload.traces.calls import Integers
-from pdes.workload.traces.keys import Floats, Hashes, firsts, grouped, means, mixed, numbered
+from pdes.workload.traces.keys import Hashes, firsts, grouped, means, mixed, numbered
 
 # For each call of a recording: a key for what it is, and its size.
 Calls = tuple[Hashes, Floats]

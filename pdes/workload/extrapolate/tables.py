@@ -5,9 +5,10 @@ from hashlib import sha256
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.workload.program import Program
-from pdes.workload.traces.calls import Integers, starts_of
+from pdes.workload.traces.calls import starts_of
 from pdes.workload.traces.sites import Rows
 
 MAX_TABLE_ENTRIES = 1 << 28

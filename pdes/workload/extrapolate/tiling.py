@@ -8,6 +8,7 @@ from math import ceil, prod
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.extrapolate.pattern import Pattern
@@ -20,7 +21,6 @@ from pdes.workload.extrapolate.schemes import (
     square_side,
 )
 from pdes.workload.grid import balanced_shape, factorings
-from pdes.workload.traces.calls import Integers
 from pdes.workload.traces.keys import grouped, mixed, numbered
 
 SUGGESTION_RANGE = 200

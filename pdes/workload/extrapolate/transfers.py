@@ -6,14 +6,14 @@ from math import ceil, log, log2
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.errors import InputError
 from pdes.workload.extrapolate.exchanges import Exchange, Layout
 from pdes.workload.extrapolate.multigrid import Levels, ranks_left, strides_of
 from pdes.workload.extrapolate.pattern import Pattern
 from pdes.workload.extrapolate.process_grid import ProcessGrid
 from pdes.workload.extrapolate.schemes import ALL_TO_ALL, Stage
-from pdes.workload.traces.calls import Integers
-from pdes.workload.traces.keys import Floats, firsts, grouped, largest, mixed
+from pdes.workload.traces.keys import firsts, grouped, largest, mixed
 
 MAX_LINKS = 1 << 25
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.records import Array
 from pdes.jit import entry, inline
 from pdes.workload.traces.calls import (
@@ -16,7 +17,6 @@ from pdes.workload.traces.calls import (
     Call,
     Column,
     Index,
-    Integers,
     as_integers,
     starts_of,
 )

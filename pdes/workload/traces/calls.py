@@ -72,13 +72,13 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.common.limits import MAX_RANKS
 from pdes.common.records import Int32, Record, UInt8, UInt16
 from pdes.errors import InputError
 
 Index = NDArray[np.integer]
-Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Selection = slice | Index | Mask
 Column = int | Index  # one number for all, or one for each

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.jit import entry
 from pdes.workload.check import MAX_BYTES, MAX_COLLECTIVE_BYTES
@@ -22,7 +23,6 @@ from pdes.workload.traces.calls import (
     VARIED,
     Calls,
     Index,
-    Integers,
     Selection,
     as_integers,
     spread,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.common.units import format_bytes
 from pdes.workload.program import (
@@ -17,7 +18,7 @@ from pdes.workload.program import (
     SIZE_COLUMN,
     Program,
 )
-from pdes.workload.traces.calls import Index, Integers, spread, starts_of
+from pdes.workload.traces.calls import Index, spread, starts_of
 from pdes.workload.traces.trace import AT_HOST_SPEED, Trace, describe
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.jit import entry, inline
-from pdes.workload.traces.calls import Index, Integers, as_integers
+from pdes.workload.traces.calls import Index, as_integers
 
 NONE = -1
 

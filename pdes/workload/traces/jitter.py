@@ -11,18 +11,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from pdes.common.arrays import Floats, Integers
 from pdes.workload import program as ops
 from pdes.workload.program import Program
-from pdes.workload.traces.calls import Integers
-from pdes.workload.traces.keys import (
-    Floats,
-    grouped,
-    largest,
-    mixed,
-    numbered,
-    quantiles,
-    sums_before,
-)
+from pdes.workload.traces.keys import grouped, largest, mixed, numbered, quantiles, sums_before
 from pdes.workload.traces.sites import Rows, copied, sites_of
 from pdes.workload.traces.time_steps import steps_of
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pdes.workload.traces.calls import Integers, occurrences, starts_of
+from pdes.common.arrays import Floats, Integers
+from pdes.workload.traces.calls import occurrences, starts_of
 
-Floats = NDArray[np.float64]
 Hashes = NDArray[np.uint64]
 
 

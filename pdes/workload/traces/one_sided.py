@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.workload.program import ANY, NOBODY, SYNCHRONOUS, WORLD
 from pdes.workload.traces import calls as kinds
@@ -27,15 +28,7 @@ from pdes.workload.traces.additions import (
     joined,
     moved,
 )
-from pdes.workload.traces.calls import (
-    NO_REQUEST,
-    Calls,
-    Column,
-    Index,
-    Integers,
-    by_value,
-    number_rows,
-)
+from pdes.workload.traces.calls import NO_REQUEST, Calls, Column, Index, by_value, number_rows
 from pdes.workload.traces.handles import NONE, latest
 from pdes.workload.traces.request_matching import NEVER
 

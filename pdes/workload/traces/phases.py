@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.program import Program
-from pdes.workload.traces.calls import Integers, Mask
+from pdes.workload.traces.calls import Mask
 from pdes.workload.traces.contents import Totals
 from pdes.workload.traces.sites import new_rows, spliced, turns_of
 from pdes.workload.traces.time_steps import SET_UP, STAGES

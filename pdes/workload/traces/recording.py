@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.common.records import Array
 from pdes.errors import InputError
@@ -34,7 +35,6 @@ from pdes.workload.traces.calls import (
     UNKNOWN,
     Call,
     Calls,
-    Integers,
     Source,
     new_records,
     number_rows,

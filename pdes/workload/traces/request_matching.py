@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.records import Array
 from pdes.jit import entry, inline
 from pdes.workload.program import ANY, NOBODY
@@ -32,7 +33,6 @@ from pdes.workload.traces.calls import (
     UNKNOWN,
     Call,
     Calls,
-    Integers,
 )
 from pdes.workload.traces.communicator_tracking import Communicators
 from pdes.workload.traces.handles import latest, scatter

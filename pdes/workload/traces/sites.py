@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.workload import program as ops
 from pdes.workload.program import ROW, Program
-from pdes.workload.traces.calls import Integers, Mask
+from pdes.workload.traces.calls import Mask
 
 Rows = NDArray[np.void]
 

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.program import Program
-from pdes.workload.traces.calls import Integers, Mask
+from pdes.workload.traces.calls import Mask
 from pdes.workload.traces.keys import Hashes, mixed, sums_before
 from pdes.workload.traces.sites import Rows, copied, new_rows, sites_of, spliced, turns_of
 

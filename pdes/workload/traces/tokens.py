@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.jit import entry, inline
 from pdes.workload.program import LARGEST_INT32
-from pdes.workload.traces.calls import Column, Index, Integers, Mask, Selection, starts_of
+from pdes.workload.traces.calls import Column, Index, Mask, Selection, starts_of
 
 Tokens = NDArray[np.float64]
 

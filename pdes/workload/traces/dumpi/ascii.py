@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.workload.program import LARGEST_INT32
-from pdes.workload.traces.calls import Column, Index, Integers, Source
+from pdes.workload.traces.calls import Column, Index, Source
 from pdes.workload.traces.dumpi.decoded import NAMES, Decoded, rank_files
 from pdes.workload.traces.dumpi.translation import read_ranks
 from pdes.workload.traces.tokens import WORD, Lines, read_bytes, tokenise, word_numbers

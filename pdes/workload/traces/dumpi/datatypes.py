@@ -7,8 +7,9 @@ from math import prod
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.workload.check import MAX_BYTES
-from pdes.workload.traces.calls import Column, Index, Integers, starts_of
+from pdes.workload.traces.calls import Column, Index, starts_of
 from pdes.workload.traces.dumpi.decoded import Decoded
 from pdes.workload.traces.handles import latest
 

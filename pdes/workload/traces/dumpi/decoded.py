@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.errors import InputError
-from pdes.workload.traces.calls import Column, Index, Integers, Source, rank_of, starts_of
+from pdes.workload.traces.calls import Column, Index, Source, rank_of, starts_of
 from pdes.workload.traces.formats import several_traces
 
 LABELS = 294

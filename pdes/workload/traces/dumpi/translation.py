@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.workload.program import ANY, NOBODY, WORLD
 from pdes.workload.traces import calls as kinds
@@ -19,7 +20,6 @@ from pdes.workload.traces.calls import (
     Column,
     GroupOperation,
     Index,
-    Integers,
     Source,
     spread,
     starts_of,

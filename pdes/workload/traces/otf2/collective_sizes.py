@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.workload.program import WORLD
 from pdes.workload.traces import calls as kinds
@@ -12,7 +13,6 @@ from pdes.workload.traces.calls import (
     UNKNOWN,
     Calls,
     Index,
-    Integers,
     Mask,
     any_in,
     by_value,

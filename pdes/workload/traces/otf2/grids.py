@@ -8,10 +8,11 @@ from math import prod
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.workload.program import NOBODY, WORLD
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.additions import NEIGHBOUR_TAG, Addition, after, insert, joined
-from pdes.workload.traces.calls import NO_REQUEST, Calls, Index, Integers, by_value
+from pdes.workload.traces.calls import NO_REQUEST, Calls, Index, by_value
 from pdes.workload.traces.otf2.archive import Axis
 from pdes.workload.traces.otf2.unrecorded import completions, named
 

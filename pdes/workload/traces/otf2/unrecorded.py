@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.workload.program import WORLD
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.additions import Addition, insert
@@ -15,7 +16,6 @@ from pdes.workload.traces.calls import (
     NO_REQUEST,
     SAME_CALL,
     Calls,
-    Integers,
     Mask,
     by_value,
     number_rows,

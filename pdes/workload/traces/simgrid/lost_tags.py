@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from pdes.common.arrays import Integers
 from pdes.workload.program import ANY, NOBODY
 from pdes.workload.traces.calls import (
     CALL_RECEIVE,
     CALL_SEND,
     Calls,
-    Integers,
     Mask,
     any_in,
     number_rows,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.common.collective_kinds import Collective
 from pdes.common.limits import MAX_RANKS
 from pdes.common.time import PS_PER_SECOND
@@ -17,7 +18,7 @@ from pdes.workload.program import ANY, NOBODY
 from pdes.workload.traces import calls as kinds
 from pdes.workload.traces.assembly import Fields, Part, assemble
 from pdes.workload.traces.call_names import mode_of_send
-from pdes.workload.traces.calls import Calls, Column, Integers, Mask, Source, spread
+from pdes.workload.traces.calls import Calls, Column, Mask, Source, spread
 from pdes.workload.traces.lowering import lower
 from pdes.workload.traces.simgrid.lost_tags import restore_tags
 from pdes.workload.traces.simgrid.waits import ALL, narrow_waitalls, note_old_waits

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pdes.common.arrays import Integers
 from pdes.jit import entry
 from pdes.workload.program import LARGEST_INT32
 from pdes.workload.traces.calls import (
@@ -13,7 +14,6 @@ from pdes.workload.traces.calls import (
     LISTED,
     NO_REQUEST,
     Calls,
-    Integers,
     Mask,
     as_integers,
     number_rows,
