@@ -76,6 +76,9 @@ def default_against_simgrid(job: Job, setting: Setting) -> Iterator[Run]:
     if setting.peer:
         yield runs.simgrid(setting.peer, network, trace, setting.folder)
     yield runs.pdes_run("pdes, the same files", network, [str(trace)], setting.folder)
+    # The two sides' predictions differ under contention, and this is what the default stands for.
+    reference = [str(trace), "--fidelity", "packet"]
+    yield runs.pdes_run("pdes, packet", network, reference, setting.folder)
 
 
 def analytic_against_loggopsim(job: Job, setting: Setting) -> Iterator[Run]:
@@ -138,6 +141,7 @@ def default_cases() -> dict[str, Case]:
         "default-halo-4096": [halo_job(edge) for edge in (16, 4)],
         "default-alltoall-1024": [alltoall_job(fat_tree(leaves)) for leaves in (32, 8)],
         "default-torus-1728": [permutations_job(torus(edge), MIB) for edge in (12, 4)],
+        "default-torus-2744": [permutations_job(torus(edge), MIB) for edge in (14, 4)],
         "default-torus-alltoall-512": [alltoall_job(torus(edge)) for edge in (8, 4)],
         "default-fat-tree-4096": [permutations_job(fat_tree(leaves), MIB) for leaves in (64, 8)],
         "default-scattered-512": [(torus(edge), scattered(halo(edge))) for edge in (8, 4)],
