@@ -175,7 +175,7 @@ def speed_up(run: Run, baseline: Run | None) -> str:
 def describe(name: str, run: Run, baseline: Run | None) -> str:
     rate = f"{run.rate / 1e6:.2f}" if run.rate else ""
     prediction = f"{run.prediction_s * 1e3:.4f}" if run.prediction_s else ""
-    undone = "" if run.undone is None else f"{run.undone:.1%}"
+    undone = "" if run.undone is None else f"{run.undone:.3%}"
     cost = [f"{run.process.wall_s:.2f}", f"{run.process.peak_mib:,.0f}"]
     return table_row([name, run.label, *cost, rate, undone, prediction, speed_up(run, baseline)])
 

@@ -74,7 +74,7 @@ def work(options, world=None, report=None):
     precompile(Phold.advance, Phold)  # before the clock starts
     start(model, options.events)
     if options.sync == "optimistic":
-        model.engine.window.open()
+        model.engine.window.open(options.workers)
     if world:
         model.exchange.connect(world)
         world.Barrier()

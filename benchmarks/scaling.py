@@ -16,9 +16,11 @@ LJS = "bluegene-l ljs --ranks 32768 -p steps=20 --every-step"
 FFT = "summit fft --ranks 6144 -p n=1024"
 SMALL = "bluegene-l ljs --ranks 512 -p steps=20"
 KMC = "bluegene-l kmc --ranks 4096 -p cycles=6"
-TRAINING = "selene llm --ranks 4096 -p tp=8 -p global_batch=512 --every-step"
-DATA_PARALLEL = f"{TRAINING} -p model=llama3-70b -p recompute=full"
-PIPELINE = f"{TRAINING} -p model=gpt-175b -p pp=8 -p recompute=selective"
+TRAINING = "selene llm --ranks 4096 --every-step"
+DENSE = f"{TRAINING} -p tp=8 -p global_batch=512"
+DATA_PARALLEL = f"{DENSE} -p model=llama3-70b -p recompute=full"
+PIPELINE = f"{DENSE} -p model=gpt-175b -p pp=8 -p recompute=selective"
+EXPERTS = f"{TRAINING} -p model=qwen3-30b-a3b -p layers=2 -p ep=32 -p global_batch=4096"
 MODES = ("--workers 1", "--workers 2 --sync conservative", "--workers 2")
 REPEATS = int(os.environ.get("REPEATS", 3))
 
@@ -96,6 +98,7 @@ PARTS = {
     "ljs": lambda: compare_workers(LJS),
     "fft": lambda: compare_workers(FFT),
     "data-parallel": lambda: compare_workers(DATA_PARALLEL),
+    "experts": lambda: compare_workers(EXPERTS),
     "pipeline": lambda: compare_workers(PIPELINE),
     "kmc": lambda: compare_workers(KMC),
     "ranks": lambda: sizes(halo((16, 16, 16), 10, ONE), halo((64, 32, 32), 10, ONE)),

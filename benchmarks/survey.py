@@ -81,7 +81,7 @@ def apps():
     """Through the command line, with every default: the seconds of the whole process."""
     print(table_head("Machine", *(f"`{app}`" for app in APPS)))
     for machine in bundled.names("machines"):
-        cells = [f"{measure([PDES, 'run', machine, app]).wall_s:.1f}" for app in APPS]
+        cells = [f"{_best_of_two(f'{machine} {app}').wall_s:.1f}" for app in APPS]
         print(table_row([machine, *cells]), flush=True)
 
 

@@ -26,6 +26,7 @@ from pdes.engine.rollback import (
 )
 from pdes.engine.sorting import Entry
 from pdes.engine.undo_log import can_save
+from pdes.engine.window import count_event, is_in_burst
 from pdes.jit import copy_record, inline, new_record, prefetch
 
 ROUND_OVER, PAUSED, NEEDS_ROOM = range(3)
@@ -60,7 +61,7 @@ def run_round(model: Model, pause_at: int) -> int:
 @inline
 def _speculate_before_ps(engine: Engine) -> int:
     window = engine.window
-    if engine.round_events >= window.events:
+    if engine.round_events >= window.events or is_in_burst(window):
         return 0
     # A worker that is far ahead still repairs its past, but goes no further.
     return NEVER if engine.uncommitted < 2 * window.events else engine.frontier_ps
@@ -93,6 +94,7 @@ def _step(model: Model, safe_before_ps: int) -> None:
     if engine.queue.count + engine.uncommitted > engine.prefetch_from:
         _prefetch_coming_events(model)
     engine.now_ps, engine.lp, engine.order = entry.time_ps, entry.lp, entry.order
+    count_event(engine.window, entry.time_ps, engine.lookahead_ps)
     engine.handled += 1
     engine.round_events += 1
     engine.speculating = entry.time_ps >= safe_before_ps

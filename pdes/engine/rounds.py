@@ -46,7 +46,7 @@ def run_rounds(model: Model) -> int:
             if status != ROUND_OVER or engine.gvt_ps == NEVER:
                 return status
             engine.rounds += 1
-            if engine.window.events and engine.rounds % ROUNDS_BETWEEN_TUNING == 0:
+            if engine.window.optimistic and engine.rounds % ROUNDS_BETWEEN_TUNING == 0:
                 tune(engine.window, engine.workers, engine.handled, engine.rolled_back)
             if not exchange.connected:
                 return ROUND_OVER

@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 from pdes.model.scenario import Scenario
 from pdes.workload.program import NOBODY, PEER_COLUMN, Program
 
+FEWEST_STAGE_NODES = 2  # ranks that differ in shorter runs are the boundary of a grid
 # A stage is divided only if each worker gets this many of its nodes. Else too many events cross.
-FEWEST_NODES = 8
+FEWEST_SHARED_NODES = 8
 MOST_PEER_COLUMNS = 4096
 
 
@@ -16,22 +17,22 @@ def partition(scenario: Scenario, workers: int) -> NDArray[np.int16]:
 
     The stages of a pipeline are busy at different times, so each worker gets a range of every one.
     """
-    topology, by_node = scenario.topology, np.argsort(scenario.node_of_rank, kind="stable")
-    nodes = scenario.node_of_rank[by_node]
-    edges = _stage_edges(scenario, by_node, workers)
-    cuts = edges[:-1, None] + np.diff(edges)[:, None] * np.arange(workers) // workers
+    topology, nodes = scenario.topology, np.sort(scenario.node_of_rank)
+    edges = stage_edges(scenario, FEWEST_SHARED_NODES * workers) if workers > 1 else [0, len(nodes)]
+    cuts = np.c_[edges[:-1]] + np.c_[np.diff(edges)] * np.arange(workers) // workers
     places = np.concatenate([np.arange(topology.nodes), topology.anchors()])
     return (np.searchsorted(nodes[cuts.ravel()[1:]], places, "right") % workers).astype(np.int16)
 
 
-def _stage_edges(scenario: Scenario, by_node: NDArray[np.int64], workers: int) -> NDArray[np.int64]:
-    """Where each stage starts among the ranks, and then their number. Most jobs are one stage."""
-    ends = np.array([0, len(by_node)])
-    if workers == 1:
-        return ends
-    edges = np.union1d(ends, np.flatnonzero(np.diff(_roles(scenario.program)[by_node])) + 1)
-    is_wide = np.diff(edges).min() >= FEWEST_NODES * workers * scenario.ranks_per_node
-    return edges if is_wide else ends
+def stage_edges(scenario: Scenario, fewest_nodes: int = FEWEST_STAGE_NODES) -> list[int]:
+    """Where each stage starts among the ranks in order of their nodes, and then their number.
+
+    A job is one stage, unless it consists of runs of ranks with one role, each of `fewest_nodes`.
+    """
+    roles = _roles(scenario.program)[np.argsort(scenario.node_of_rank, kind="stable")]
+    edges = np.r_[0, np.flatnonzero(np.diff(roles)) + 1, len(roles)]
+    is_wide = np.diff(edges).min() >= fewest_nodes * scenario.ranks_per_node
+    return edges.tolist() if is_wide else [0, len(roles)]
 
 
 def _roles(program: Program) -> NDArray[np.int64]:

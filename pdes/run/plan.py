@@ -70,7 +70,7 @@ def build_worker(plan: Plan, worker: int) -> Simulation:
     largest_event = ShortPacket if scenario.fidelity == "analytic" else Packet
     engine = Engine(plan.owner, worker, plan.workers, lookahead_ps(plan), largest_event)
     if plan.optimistic:
-        engine.window.open()
+        engine.window.open(plan.workers)
     nics = _build_nics(engine, plan)
     if len(nics.net.ports) > CACHED_PORTS * plan.workers:
         engine.prefetch_from = 0

@@ -15,6 +15,7 @@ from pdes.result import Result
 from pdes.run.compiling import compile_kernels
 from pdes.run.launched_workers import LaunchedWorkers
 from pdes.run.launcher import NoWorkersError, Report, find_mpiexec
+from pdes.run.partition import stage_edges
 from pdes.run.plan import Plan, build_worker, make_plan
 from pdes.run.progress import Reporter
 from pdes.run.share import Share, read_share
@@ -70,7 +71,10 @@ def run_on_cores_that_pay(scenario: Scenario, report: Report, optimistic: bool) 
 
 def workers_that_pay(scenario: Scenario) -> int:
     by_work = int(first_trial(scenario).effort.events / EVENTS_PER_WORKER)
-    return min(by_work, scenario.node_count // NODES_PER_WORKER)
+    if by_work < 2:
+        return by_work
+    stages = len(stage_edges(scenario)) - 1  # they do not fill the same rounds
+    return min(by_work, scenario.node_count // stages // NODES_PER_WORKER)
 
 
 def _mpi_task(plan: Plan, world: "Intracomm", report: Report) -> Share:

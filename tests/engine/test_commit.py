@@ -56,7 +56,7 @@ def test_each_event_is_committed_once():
     for relay in relays:
         relay.allocate("visits", LPS)
         relay.allocate("committed", 2 * LPS)
-        relay.engine.window.open()
+        relay.engine.window.open(3)
         relay.make_room()
         start(relay)
     run_to_end(relays, lambda: None, delay_seed=1)
