@@ -10,6 +10,7 @@ import sys
 
 from measure import PDES, measure, table_head, table_row
 
+FEW_STEPS = 50
 # Each app's parameter that counts its steps.
 COUNTS = {
     "pingpong": "repeats",
@@ -31,10 +32,11 @@ def main(recording: str | None = None) -> None:
     run("fat-tree pingpong")
     whole_machine = "bluegene-l ljs --ranks 65536 -p steps=1000000"
     print(f"`{whole_machine}` takes {run(whole_machine)[0]:.1f} s.\n")
-    print(table_head("App on `summit`", "100 steps", "A million", "Ratio"))
+    print(table_head("App on `summit`", "Every step", "Default", "Gain", "A million steps"))
     for app, count in COUNTS.items():
-        few_s, many_s = (run(f"summit {app} -p {count}={steps}")[0] for steps in (100, 10**6))
-        cells = f"{few_s:.1f} s", f"{many_s:.1f} s", f"{many_s / few_s:.1f}x"
+        short, long = (f"summit {app} -p {count}={steps}" for steps in (FEW_STEPS, 10**6))
+        full_s, few_s, many_s = (run(job)[0] for job in (f"{short} --every-step", short, long))
+        cells = f"{full_s:.1f} s", f"{few_s:.1f} s", f"{full_s / few_s:.1f}x", f"{many_s:.1f} s"
         print(table_row([f"`{app}`", *cells]), flush=True)
     if recording:
         fast, full = (run(f"bluegene-l {recording} {option}") for option in ("", "--every-step"))
