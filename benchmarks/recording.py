@@ -35,7 +35,7 @@ LAUNCH = [
     "self,vader",
 ]
 MACHINES = ["bluegene-l", "fat-tree"]
-PAIRS = 7
+PAIRS = 25
 
 # Each recording is (ranks, cells along the edge of the box).
 CASES = [
