@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, NoReturn, Self, cast
 
 from pdes.common.children import Command, end_with_lifeline, holding_lifeline, when_orphaned
 from pdes.common.host import usable_cores
@@ -150,21 +150,28 @@ def _work(folder: Path, count: int, module: str) -> None:
     try:
         end_with_lifeline(folder / "lifeline")
         # Hydra does not notice the death of its own proxy while the workers live.
-        when_orphaned(os.getppid(), partial(os._exit, 1))
+        orphaned = PdesError("a worker stopped before the end, because its launcher died")
+        when_orphaned(os.getppid(), partial(_fail, folder, orphaned))
         import_module(module)
         world = launched_world(count)
         (folder / "started").touch()
         for turn in _turns(folder):
             _take_turn(turn, world)
     except (PdesError, MemoryError) as error:
+        _fail(folder, error)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+
+
+def _fail(folder: Path, error: Exception) -> NoReturn:
+    """Tell the parent, which ends all the workers, even one whose kernel waits for this one."""
+    try:
         draft = folder / f"partial-{os.getpid()}"
         draft.write_bytes(pickle.dumps(error))
         draft.rename(folder / f"failure-{os.getpid()}")
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-    else:
-        return
-    os._exit(1)  # leaving without MPI_Finalize makes the launcher end the others
+    finally:
+        os._exit(1)  # MPI_Finalize would wait for the others
 
 
 def _turns(folder: Path) -> Iterator[Path]:

@@ -200,6 +200,8 @@ def test_the_death_of_a_process_above_the_workers_ends_the_run(tmp_path, generat
     with subprocess.Popen(LONG_RUN, env=environment) as parent:
         try:
             wait_until(lambda: len(workers_under(tmp_path)) == 2 and [*tmp_path.glob("*/started")])
+            # Once in the event loop, a worker may be waiting for one that has already ended.
+            wait_until(lambda: any(path.read_text() for path in tmp_path.glob("*/*/progress")))
             victim = workers_under(tmp_path)[0]
             for _ in range(generations):
                 victim = int(Path(f"/proc/{victim}/stat").read_text().rpartition(")")[2].split()[1])
