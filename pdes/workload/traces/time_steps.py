@@ -10,7 +10,7 @@ from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.program import Program
 from pdes.workload.traces.calls import Mask
-from pdes.workload.traces.keys import Hashes, mixed, sums_before
+from pdes.workload.traces.keys import Hashes, firsts, mixed, numbered, sums_before
 from pdes.workload.traces.sites import Rows, copied, new_rows, sites_of, spliced, turns_of
 
 STAGES = SET_UP, STEPS, WRAP_UP = "set-up", "steps", "wrap-up"
@@ -34,22 +34,15 @@ def find_steps(
 
     A step starts with the compute before its first call. None if there is no such loop.
     """
-    op = rows["op"]
-    depth = np.cumsum(op == ops.LOOP) - np.cumsum(op == ops.NEXT)
-    acts = np.isin(op, (ops.SEND, ops.RECEIVE, ops.COLLECTIVE)) & (depth == 0)
-    acts &= (op != ops.RECEIVE) | (rows["flags"] & ops.PROBE == 0)
-    calls = np.flatnonzero(acts)
-    # A wildcard's source is a matter of chance, and many programs count steps in the tag.
-    peers = np.where(op == ops.SEND, rows["peer"], 0)
-    tokens = mixed(*(key[calls] for key in (op, rows["kind"], rows["comm"], peers, site)))
-    sizes = rows["size"][calls]
+    calls, tokens = _calls(rows, site)
+    op, sizes = rows["op"][calls], rows["size"][calls]
     bounds = np.searchsorted(calls, np.append(first_row, len(rows)))
     for count in _likely_counts(tokens[bounds[0] : bounds[1]]):
         found = []
         for first, end in pairwise(bounds):
             if (
                 starts := _starts(
-                    op[calls[first:end]] != ops.COLLECTIVE,
+                    op[first:end] != ops.COLLECTIVE,
                     tokens[first:end],
                     sizes[first:end],
                     count,
@@ -60,8 +53,21 @@ def find_steps(
             found.append(first + starts)
         else:
             edges = np.array([starts[: min(map(len, found))] for starts in found])
-            return _as_rows(rows, first_row, calls, edges, bounds[1:])
+            skipped = max(_false_starts(tokens, op, each) for each in edges)
+            return _as_rows(rows, first_row, calls, edges[:, skipped:], bounds[1:])
     return None
+
+
+def _calls(rows: Rows, site: Integers) -> tuple[Integers, Hashes]:
+    """The rows that communicate, each with a token that is the same when its call comes again."""
+    op = rows["op"]
+    depth = np.cumsum(op == ops.LOOP) - np.cumsum(op == ops.NEXT)
+    acts = np.isin(op, (ops.SEND, ops.RECEIVE, ops.COLLECTIVE)) & (depth == 0)
+    acts &= (op != ops.RECEIVE) | (rows["flags"] & ops.PROBE == 0)
+    calls = np.flatnonzero(acts)
+    # A wildcard's source is a matter of chance, and many programs count steps in the tag.
+    peers = np.where(op == ops.SEND, rows["peer"], 0)
+    return calls, mixed(*(key[calls] for key in (op, rows["kind"], rows["comm"], peers, site)))
 
 
 def _likely_counts(tokens: Hashes) -> list[int]:
@@ -79,7 +85,7 @@ def _starts(
     """The edges of the steps that one of a rank's calls starts, if it comes `count` times."""
     values, first, counts = np.unique(tokens, return_index=True, return_counts=True)
     before = sums_before(tokens)
-    best = None
+    best, most_calls = None, 0
     for token in values[counts == count][np.argsort(first[counts == count])][:MOST_TRIES]:
         starts = np.flatnonzero(tokens == token)
         steps, lengths = np.diff(before[starts]), np.diff(starts)
@@ -94,8 +100,8 @@ def _starts(
         end = min(starts[-1] + length, len(tokens))
         if np.diff(before[[starts[-1], end]])[0] == usual:
             starts = np.append(starts, end)
-        if best is None or starts[-1] - starts[0] > best[-1] - best[0]:
-            best = starts
+        if (usual_calls := (len(starts) - 1) * length) > most_calls:
+            best, most_calls = starts, usual_calls
     return best
 
 
@@ -107,6 +113,25 @@ def _calls_before(starts: Integers, tokens: Hashes, is_message: Mask, length: in
         if not (is_usual and is_message[earlier[0]]):
             return count
     return int(min(starts[0], length - 1))
+
+
+def _false_starts(tokens: Hashes, op: Integers, edges: Integers) -> int:
+    """How many of a rank's first steps are really set-up, such as a halo before the loop.
+
+    They begin like a step, but lack a send or a collective that every step makes.
+    """
+    steps = np.diff(sums_before(tokens[edges[0] : edges[-1]])[edges - edges[0]])
+    kinds, alike = np.unique(steps, return_counts=True)
+    first, last = np.flatnonzero(steps == kinds[alike.argmax()])[[0, -1]]
+    if first in (0, last):
+        return 0
+
+    def made_in(step: int) -> set[int]:
+        within = slice(edges[step], edges[step + 1])
+        return set(tokens[within][op[within] != ops.RECEIVE].tolist())
+
+    always = set.intersection(*map(made_in, first + firsts(steps[first : last + 1])))
+    return max((step + 1 for step in range(first) if always - made_in(step)), default=0)
 
 
 def _as_rows(
@@ -159,8 +184,9 @@ def with_steps(program: Program, steps: int, usable: int | None = None) -> Progr
         program = mark_stages(replace(program, rows=copied(program.rows)))
     edges = _required_steps(program)
     recorded = edges.shape[1] - 1
-    used = min(usable or recorded, steps)
-    turns, longer = divmod(steps, used)
+    repeats = steps - _wrap_up_has_a_step(program, edges)
+    used = min(usable or recorded, repeats)
+    turns, longer = divmod(repeats, max(used, 1))
     keep = ~_between(program, edges[:, used], edges[:, -1])
     _check_whole(program, ~keep)
     at, added = [np.zeros(0, np.int64)], [new_rows(0, ops.END)]
@@ -175,6 +201,24 @@ def with_steps(program: Program, steps: int, usable: int | None = None) -> Progr
     notice = f"The time step from {place} runs {steps:,} times, made of {recorded:,} recorded."
     program = spliced(program, keep, np.concatenate(at), np.concatenate(added))
     return replace(program, notices=[*program.notices, notice])
+
+
+def _wrap_up_has_a_step(program: Program, edges: Integers) -> bool:
+    """Whether all the sends and collectives of the shortest step come again after the steps.
+
+    That is a last step which differs from the others, perhaps by posting no receives for a next.
+    """
+    calls, tokens = _calls(program.rows, sites_of(program).of_row)
+    rank = np.searchsorted(program.first_row, calls, "right") - 1
+    counts = program.rows["op"][calls] != ops.RECEIVE
+
+    def made(chosen: Mask) -> Hashes:
+        keys = rank[chosen & counts], tokens[chosen & counts]
+        return mixed(*keys, numbered(*keys))
+
+    shortest = np.diff(np.searchsorted(calls, edges)).sum(axis=0).argmin()
+    step = made((edges[rank, shortest] <= calls) & (calls < edges[rank, shortest + 1]))
+    return bool(np.isin(step, made(calls >= edges[rank, -1])).all())
 
 
 def _between(program: Program, starts: Integers, ends: Integers) -> Mask:

@@ -64,8 +64,7 @@ def test_holders_of_one_exclusive_lock_take_turns(recorded, case, turns, locks):
 
 def test_steps_with_locks_are_repeated_and_extrapolated(recorded):
     assert run(recorded("ring")).runtime_s == pytest.approx(2 * STEPS * WORK_S, rel=0.2)
-    fewer, more = (run(recorded("ring"), steps=steps).p2p_messages for steps in (10, 20))
-    assert more - fewer == 3 * 6 * 10
+    assert run(recorded("ring"), steps=10).p2p_messages == 3 * 6 * 10
     result = run(extrapolate_traces([recorded("ring")], 12, "weak", {"compute_scale": 1}))
     assert result.runtime_s == pytest.approx(2 * STEPS * WORK_S, rel=0.2)
     assert (result.p2p_messages, result.p2p_bytes) == (12 * 2 * STEPS, 12 * 2000 * STEPS)
