@@ -208,7 +208,7 @@ def _wrap_up_has_a_step(program: Program, edges: Integers) -> bool:
 
     That is a last step which differs from the others, perhaps by posting no receives for a next.
     """
-    calls, tokens = _calls(program.rows, sites_of(program).of_row)
+    calls, tokens = _calls(program.rows, sites_of(program).of_row.astype(np.int64))
     rank = np.searchsorted(program.first_row, calls, "right") - 1
     counts = program.rows["op"][calls] != ops.RECEIVE
 
