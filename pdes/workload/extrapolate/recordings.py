@@ -13,9 +13,9 @@ from pdes.workload.extrapolate.events import write_out
 from pdes.workload.extrapolate.scaling import refusing
 from pdes.workload.program import Program
 from pdes.workload.traces.jitter import without_jitter
+from pdes.workload.traces.repeat_steps import count_steps, with_steps
 from pdes.workload.traces.replay import Parameters, scale_compute
 from pdes.workload.traces.sites import copied, sites_of, turns_of
-from pdes.workload.traces.time_steps import count_steps, with_steps
 from pdes.workload.traces.trace import Trace
 
 # Recordings of one program on one host are assumed to differ by at least this much in compute.

@@ -16,8 +16,8 @@ from pdes.workload.check import check_program
 from pdes.workload.program import COLUMN_BITS, Program
 from pdes.workload.traces.jitter import without_jitter
 from pdes.workload.traces.phases import only_region, set_up_share
+from pdes.workload.traces.repeat_steps import with_steps
 from pdes.workload.traces.sites import copied
-from pdes.workload.traces.time_steps import with_steps
 from pdes.workload.traces.trace import (
     AT_HOST_SPEED,
     ON_NODE,

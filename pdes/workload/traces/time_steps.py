@@ -1,25 +1,29 @@
 """Finds the time-step loop of a trace, as the calls that every rank makes again and again."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from pdes.common.arrays import Integers
-from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.program import Program
 from pdes.workload.traces.calls import Mask
-from pdes.workload.traces.keys import Hashes, firsts, mixed, numbered, sums_before
-from pdes.workload.traces.sites import Rows, copied, new_rows, sites_of, spliced, turns_of
+from pdes.workload.traces.keys import Hashes, firsts, mixed, sums_before
+from pdes.workload.traces.sites import Rows, new_rows, sites_of, spliced
 
 STAGES = SET_UP, STEPS, WRAP_UP = "set-up", "steps", "wrap-up"
 LEAST_STEPS = 3
-# Of a loop's calls, the share that must be in steps that are just alike.
+# Of a loop's calls, and of its steps, the share that must be in steps that are just alike.
 USUAL_SHARE = 0.6
 # The levels of a multigrid make the same calls, but one sends more than this many times another.
 SIZE_RATIO = 3
 MOST_TRIES = 32
+# How often one call may come in a step. On a small grid, both neighbours on an axis are one rank.
+CALLS_A_STEP = np.array([1, 2, 3])
+# A loop with less than this share of the rows, and of the compute, is not the time step.
+LEAST_SHARE = 0.05
 
 
 def has_own_rows(program: Program) -> bool:
@@ -34,31 +38,28 @@ def find_steps(
 
     A step starts with the compute before its first call. None if there is no such loop.
     """
-    calls, tokens = _calls(rows, site)
+    calls, tokens = calls_of(rows, site)
     op, sizes = rows["op"][calls], rows["size"][calls]
     bounds = np.searchsorted(calls, np.append(first_row, len(rows)))
-    for count in _likely_counts(tokens[bounds[0] : bounds[1]]):
+    for count in _likely_counts(op[: bounds[1]], tokens[: bounds[1]]):
         found = []
         for first, end in pairwise(bounds):
-            if (
-                starts := _starts(
-                    op[first:end] != ops.COLLECTIVE,
-                    tokens[first:end],
-                    sizes[first:end],
-                    count,
-                    size_ratio,
-                )
-            ) is None:
+            own = slice(first, end)
+            starts = _starts(op[own] != ops.COLLECTIVE, tokens[own], sizes[own], count, size_ratio)
+            if starts is None:
                 break
             found.append(first + starts)
         else:
-            edges = np.array([starts[: min(map(len, found))] for starts in found])
+            fewest = min(map(len, found))
+            edges = np.array([starts[:fewest] for starts in found])
             skipped = max(_false_starts(tokens, op, each) for each in edges)
-            return _as_rows(rows, first_row, calls, edges[:, skipped:], bounds[1:])
+            edges = _as_rows(rows, first_row, calls, edges[:, skipped:], bounds[1:])
+            if _is_much_of(rows, edges):
+                return edges
     return None
 
 
-def _calls(rows: Rows, site: Integers) -> tuple[Integers, Hashes]:
+def calls_of(rows: Rows, site: Integers) -> tuple[Integers, Hashes]:
     """The rows that communicate, each with a token that is the same when its call comes again."""
     op = rows["op"]
     depth = np.cumsum(op == ops.LOOP) - np.cumsum(op == ops.NEXT)
@@ -70,28 +71,33 @@ def _calls(rows: Rows, site: Integers) -> tuple[Integers, Hashes]:
     return calls, mixed(*(key[calls] for key in (op, rows["kind"], rows["comm"], peers, site)))
 
 
-def _likely_counts(tokens: Hashes) -> list[int]:
-    """How often a call that starts a step may come. Those that span half the calls are first."""
+def _likely_counts(op: Integers, tokens: Hashes) -> list[int]:
+    """How many steps there may be, the most first, from the calls that span much of the run."""
     _, first, counts = np.unique(tokens, return_index=True, return_counts=True)
     spans = len(tokens) - np.unique(tokens[::-1], return_index=True)[1] - first
     often = counts >= LEAST_STEPS
     wide = often & (2 * spans >= spans[often].max(initial=0))
-    return np.unique(counts[wide])[::-1][:MOST_TRIES].tolist()
+    # Receives from all peers share a token, so they would show an inner loop over the neighbours.
+    if (sent := wide & (op[first] != ops.RECEIVE)).any():
+        wide = sent
+    steps, left_over = np.divmod(np.unique(counts[wide])[-MOST_TRIES:, None], CALLS_A_STEP)
+    return np.unique(steps[(left_over == 0) & (steps >= LEAST_STEPS)])[::-1].tolist()
 
 
 def _starts(
     is_message: Mask, tokens: Hashes, sizes: Integers, count: int, size_ratio: float
 ) -> Integers | None:
-    """The edges of the steps that one of a rank's calls starts, if it comes `count` times."""
-    values, first, counts = np.unique(tokens, return_index=True, return_counts=True)
+    """The edges of the steps, if one of a rank's calls starts a step `count` times."""
     before = sums_before(tokens)
     best, most_calls = None, 0
-    for token in values[counts == count][np.argsort(first[counts == count])][:MOST_TRIES]:
-        starts = np.flatnonzero(tokens == token)
+    for starts in _possible_starts(tokens, before, count):
         steps, lengths = np.diff(before[starts]), np.diff(starts)
         kinds, example, alike = np.unique(steps, return_index=True, return_counts=True)
         usual, length = kinds[alike.argmax()], lengths[example[alike.argmax()]]
         if alike.max() < 2 or alike.max() * length < USUAL_SHARE * lengths.sum():
+            continue
+        # Two unlike halves that take turns are one step, however much longer one of them is.
+        if alike.max() < USUAL_SHARE * (np.ptp(np.flatnonzero(steps == usual)) + 1):
             continue
         sent = np.add.reduceat(sizes, starts)[:-1][steps == usual].clip(1)
         if np.mean(abs(np.log(sent / np.median(sent))) < np.log(size_ratio)) < USUAL_SHARE:
@@ -103,6 +109,24 @@ def _starts(
         if (usual_calls := (len(starts) - 1) * length) > most_calls:
             best, most_calls = starts, usual_calls
     return best
+
+
+def _possible_starts(tokens: Hashes, before: Hashes, count: int) -> Iterator[Integers]:
+    """For each call that comes equally often in `count` steps, where it first comes in each."""
+    values, first, counts = np.unique(tokens, return_index=True, return_counts=True)
+    order = np.lexsort((first, counts))
+    for call in order[np.isin(counts[order], count * CALLS_A_STEP)][:MOST_TRIES]:
+        places = np.flatnonzero(tokens == values[call])
+        parts = np.diff(before[places], append=before[-1]).reshape(count, -1)
+        if len(places) == count or _are_parts_of_steps(parts):
+            yield places[:: len(places) // count]
+
+
+def _are_parts_of_steps(parts: Hashes) -> bool:
+    """Whether most rows are the same unlike parts. Like parts would be an inner loop."""
+    kinds, alike = np.unique(parts, axis=0, return_counts=True)
+    usual = kinds[alike.argmax()]
+    return bool(alike.max() >= USUAL_SHARE * (len(parts) - 1) and (usual != usual[0]).any())
 
 
 def _calls_before(starts: Integers, tokens: Hashes, is_message: Mask, length: int) -> int:
@@ -147,6 +171,17 @@ def _as_rows(
     return stops[np.searchsorted(stops, at) - 1] + 1
 
 
+def _is_much_of(rows: Rows, edges: Integers) -> bool:
+    inside = between(rows, edges[:, 0], edges[:, -1])
+    compute_ps = np.where(rows["op"] == ops.COMPUTE, rows["size"], 0.0)
+    return bool(inside.mean() > LEAST_SHARE or compute_ps @ inside > LEAST_SHARE * compute_ps.sum())
+
+
+def between(rows: Rows, starts: Integers, ends: Integers) -> Mask:
+    opened, closed = (np.bincount(at, minlength=len(rows)) for at in (starts, ends))
+    return np.cumsum(opened - closed) > 0
+
+
 def steps_of(program: Program, size_ratio: float = SIZE_RATIO) -> Integers | None:
     if not has_own_rows(program):
         return None
@@ -162,85 +197,6 @@ def steps_of(program: Program, size_ratio: float = SIZE_RATIO) -> Integers | Non
         after = np.append(marks, len(rows))[np.searchsorted(marks, edges[:, 0])] + 1
         edges[:, 0] = np.where(after <= edges[:, 0] + 3, after, edges[:, 0])
     return edges
-
-
-def count_steps(program: Program) -> int:
-    return _required_steps(program).shape[1] - 1
-
-
-def _required_steps(program: Program) -> Integers:
-    if (edges := steps_of(program)) is None:
-        raise InputError(
-            f"the trace of {program.ranks:,} ranks shows no time step to repeat. That takes a "
-            f"recording in which every rank makes the same calls at least {LEAST_STEPS} times "
-            "over. An extrapolated trace gets its steps from `pdes extrapolate --steps`"
-        )
-    return edges
-
-
-def with_steps(program: Program, steps: int, usable: int | None = None) -> Program:
-    """With this many time steps, made of the first `usable` recorded ones, each equally often."""
-    if STEPS not in program.phases:
-        program = mark_stages(replace(program, rows=copied(program.rows)))
-    edges = _required_steps(program)
-    recorded = edges.shape[1] - 1
-    repeats = steps - _wrap_up_has_a_step(program, edges)
-    used = min(usable or recorded, repeats)
-    turns, longer = divmod(repeats, max(used, 1))
-    keep = ~_between(program, edges[:, used], edges[:, -1])
-    _check_whole(program, ~keep)
-    at, added = [np.zeros(0, np.int64)], [new_rows(0, ops.END)]
-    for first, end, count in ((0, longer, turns + 1), (longer, used, turns)):
-        if first < end and count > 1:
-            _check_whole(program, _between(program, edges[:, first], edges[:, end]))
-            at += [edges[:, first], edges[:, end]]
-            added += [new_rows(program.ranks, op, size=count) for op in (ops.LOOP, ops.NEXT)]
-    sites, start = sites_of(program), edges[0, 1]
-    start += np.isin(program.rows["op"][start:], (ops.SEND, ops.RECEIVE, ops.COLLECTIVE)).argmax()
-    place = sites.names[sites.of_row[start]] or sites(0, start)
-    notice = f"The time step from {place} runs {steps:,} times, made of {recorded:,} recorded."
-    program = spliced(program, keep, np.concatenate(at), np.concatenate(added))
-    return replace(program, notices=[*program.notices, notice])
-
-
-def _wrap_up_has_a_step(program: Program, edges: Integers) -> bool:
-    """Whether all the sends and collectives of the shortest step come again after the steps.
-
-    That is a last step which differs from the others, perhaps by posting no receives for a next.
-    """
-    calls, tokens = _calls(program.rows, sites_of(program).of_row.astype(np.int64))
-    rank = np.searchsorted(program.first_row, calls, "right") - 1
-    counts = program.rows["op"][calls] != ops.RECEIVE
-
-    def made(chosen: Mask) -> Hashes:
-        keys = rank[chosen & counts], tokens[chosen & counts]
-        return mixed(*keys, numbered(*keys))
-
-    shortest = np.diff(np.searchsorted(calls, edges)).sum(axis=0).argmin()
-    step = made((edges[rank, shortest] <= calls) & (calls < edges[rank, shortest + 1]))
-    return bool(np.isin(step, made(calls >= edges[rank, -1])).all())
-
-
-def _between(program: Program, starts: Integers, ends: Integers) -> Mask:
-    length = len(program.rows)
-    return (
-        np.cumsum(np.bincount(starts, minlength=length) - np.bincount(ends, minlength=length)) > 0
-    )
-
-
-def _check_whole(program: Program, chosen: Mask) -> None:
-    """Rows can be repeated or left out only if each rank receives in them what it is sent."""
-    rows, turns = program.rows, turns_of(program.rows)
-    sends = chosen & (rows["op"] == ops.SEND) & (rows["peer"] >= 0)
-    takes = (rows["op"] == ops.RECEIVE) & (rows["flags"] & ops.PROBE == 0)
-    receives = np.flatnonzero(chosen & takes & (rows["peer"] != ops.NOBODY))
-    ranks = np.searchsorted(program.first_row, receives, "right") - 1
-    sent = np.bincount(rows["peer"][sends], turns[sends], program.ranks)
-    for rank in np.flatnonzero(sent != np.bincount(ranks, turns[receives], program.ranks))[:1]:
-        raise InputError(
-            f"the steps of the trace of {program.ranks:,} ranks cannot be repeated, since rank "
-            f"{rank} receives in one what was sent in another. Record as many as you need"
-        )
 
 
 def mark_stages(program: Program) -> Program:
