@@ -14,6 +14,7 @@ import numpy as np
 from pdes.common.arrays import Floats, Integers
 from pdes.workload import program as ops
 from pdes.workload.program import Program
+from pdes.workload.traces.calls import rank_of
 from pdes.workload.traces.keys import grouped, largest, mixed, numbered, quantiles, sums_before
 from pdes.workload.traces.sites import Rows, copied, sites_of
 from pdes.workload.traces.time_steps import steps_of
@@ -141,7 +142,7 @@ def _even_out(program: Program, rows: Rows, index: Integers, worst_delay: float)
     """Outside the steps nothing repeats, so a row is compared with the same one of other ranks."""
     if not len(index):
         return
-    site, rank = sites_of(program).of_row[index], np.searchsorted(program.first_row, index, "right")
+    site, rank = sites_of(program).of_row[index], rank_of(program.first_row, index)
     times_ps = rows["size"][index].astype(float)
     usual_ps = quantiles(grouped(site, numbered(rank, site)), times_ps, QUARTILE)
     is_delayed = (times_ps > usual_ps) & (times_ps <= min(worst_delay, REAL_EXCESS) * usual_ps)

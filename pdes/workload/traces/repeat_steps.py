@@ -8,7 +8,7 @@ from pdes.common.arrays import Integers
 from pdes.errors import InputError
 from pdes.workload import program as ops
 from pdes.workload.program import Program
-from pdes.workload.traces.calls import Mask
+from pdes.workload.traces.calls import Mask, rank_of
 from pdes.workload.traces.keys import Hashes, mixed, numbered
 from pdes.workload.traces.sites import copied, new_rows, sites_of, spliced, turns_of
 from pdes.workload.traces.time_steps import (
@@ -71,7 +71,7 @@ def _odd_ends(program: Program, edges: Integers) -> tuple[bool, bool]:
     differs from the others, perhaps by posting no receives for a next one.
     """
     calls, tokens = calls_of(program.rows, sites_of(program).of_row.astype(np.int64))
-    rank = np.searchsorted(program.first_row, calls, "right") - 1
+    rank = rank_of(program.first_row, calls)
     is_sent = program.rows["op"][calls] != ops.RECEIVE
 
     def made(chosen: Mask) -> Hashes:
@@ -91,7 +91,7 @@ def _check_whole(program: Program, chosen: Mask) -> None:
     sends = chosen & (rows["op"] == ops.SEND) & (rows["peer"] >= 0)
     takes = (rows["op"] == ops.RECEIVE) & (rows["flags"] & ops.PROBE == 0)
     receives = np.flatnonzero(chosen & takes & (rows["peer"] != ops.NOBODY))
-    ranks = np.searchsorted(program.first_row, receives, "right") - 1
+    ranks = rank_of(program.first_row, receives)
     sent = np.bincount(rows["peer"][sends], turns[sends], program.ranks)
     for rank in np.flatnonzero(sent != np.bincount(ranks, turns[receives], program.ranks))[:1]:
         raise InputError(

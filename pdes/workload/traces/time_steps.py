@@ -9,7 +9,7 @@ import numpy as np
 from pdes.common.arrays import Integers
 from pdes.workload import program as ops
 from pdes.workload.program import Program
-from pdes.workload.traces.calls import Mask
+from pdes.workload.traces.calls import Mask, rank_of
 from pdes.workload.traces.keys import Hashes, firsts, mixed, sums_before
 from pdes.workload.traces.sites import Rows, new_rows, sites_of, spliced
 
@@ -213,7 +213,7 @@ def mark_stages(program: Program) -> Program:
     last = np.append(marks, -1)[np.searchsorted(marks, cuts) - 1]
     region = np.where(last >= np.repeat(program.first_row, 2), rows["size"][last], 0)
     outside = marks[rows["size"][marks] == 0]
-    rank = np.searchsorted(program.first_row, outside, "right") - 1
+    rank = rank_of(program.first_row, outside)
     rows["size"][outside] = stage_numbers[np.searchsorted(cuts, outside, "right") - 2 * rank]
     excess_ps = _take_set_up_from_first_step(rows, edges)
     added = [
