@@ -4,13 +4,11 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
+from mpi_programs import DATA, LIBRARIES, MPICH
 
 import pdes
 from pdes.common.collective_kinds import Collective
@@ -24,33 +22,6 @@ from pdes.workload.record.shim import shim_source
 from pdes.workload.traces import load_trace, read_trace, summarise
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recording needs Linux")
-
-DATA = Path(__file__).parents[2] / "data" / "record"
-OPEN_MPI = "--allow-run-as-root --oversubscribe --mca btl self,vader --mca mpi_yield_when_idle 1"
-
-
-@dataclass(frozen=True)
-class Library:
-    folder: Path
-    suffix: str = ""
-    options: str = ""
-
-    def tool(self, name):
-        return shutil.which(f"{self.folder / name}{self.suffix}") or pytest.skip(f"no {name}")
-
-    def launch(self, ranks, *command):
-        return [self.tool("mpiexec"), *self.options.split(), "-n", str(ranks), *map(str, command)]
-
-    def compile(self, compiler, source, folder, *options):
-        subprocess.run([self.tool(compiler), *options, source, "-o", folder / "app"], check=True)
-        return folder / "app"
-
-
-LIBRARIES = {
-    "mpich": Library(Path(sys.executable).parent),
-    "openmpi": Library(Path("/usr/bin"), ".openmpi", OPEN_MPI),
-}
-MPICH = LIBRARIES["mpich"]
 
 
 @pytest.fixture(scope="module")

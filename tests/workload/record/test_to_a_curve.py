@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
-from test_record import DATA, LIBRARIES, MPICH
+from mpi_programs import DATA, LIBRARIES, MPICH
 
 import pdes
 from pdes.errors import InputError

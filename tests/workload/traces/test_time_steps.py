@@ -1,11 +1,9 @@
 """A short recording, run for more or fewer steps, must send what a recording of that many does."""
 
-import sys
 from functools import cache
-from pathlib import Path
-from subprocess import check_call
 
 import pytest
+from mpi_programs import DATA, MPICH
 from trace_writers import write_text
 
 import pdes
@@ -13,22 +11,18 @@ from pdes.errors import InputError
 from pdes.workload.extrapolate import extrapolate_traces
 from pdes.workload.record.launch import record
 
-SOURCE = Path(__file__).parents[2] / "data" / "record" / "loops.c"
 RECORDED_STEPS = 6
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    if sys.platform != "linux":
-        pytest.skip("recording needs Linux")
-    folder, tools = tmp_path_factory.mktemp("loops"), Path(sys.executable).parent
-    check_call([tools / "mpicc", SOURCE, "-o", folder / "app"])
+    folder = tmp_path_factory.mktemp("loops")
+    app = MPICH.compile("mpicc", DATA / "loops.c", folder)
 
     @cache
     def recording(case, steps, ranks=3):
         path = folder / f"{case}-{steps}-{ranks}"
-        words = tools / "mpiexec", "-n", ranks, folder / "app", case, steps
-        record([str(word) for word in words], path, clock="cpu")
+        record(MPICH.launch(ranks, app, case, steps), path, clock="cpu")
         return path
 
     return recording

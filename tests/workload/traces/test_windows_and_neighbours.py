@@ -1,12 +1,11 @@
 """Locks, transfers with requests and neighbourhood collectives, recorded or from OTF2."""
 
-import sys
 from functools import cache
 from pathlib import Path
-from subprocess import check_call
 
 import numpy as np
 import pytest
+from mpi_programs import DATA, MPICH
 from trace_writers import CollectiveOp, Otf2Constants, Rank, write_otf2
 
 import pdes
@@ -15,22 +14,18 @@ from pdes.workload.extrapolate import extrapolate_traces
 from pdes.workload.record.launch import record
 from pdes.workload.traces import read_trace, summarise
 
-SOURCE = Path(__file__).parents[2] / "data" / "record" / "windows.c"
 STEPS, WORK_S = 4, 0.01
 SCORE_P, NO_ROOT = "Score-P 9.0", 0xFFFFFFFF
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    if sys.platform != "linux":
-        pytest.skip("recording needs Linux")
-    folder, tools = tmp_path_factory.mktemp("windows"), Path(sys.executable).parent
-    check_call([tools / "mpicc", SOURCE, "-o", folder / "app"])
+    folder = tmp_path_factory.mktemp("windows")
+    app = MPICH.compile("mpicc", DATA / "windows.c", folder)
 
     @cache
     def recording(case, ranks=3):
-        command = [str(word) for word in (tools / "mpiexec", "-n", ranks, folder / "app", case)]
-        record(command, folder / case, clock="cpu")
+        record(MPICH.launch(ranks, app, case), folder / case, clock="cpu")
         assert not summarise(folder / case)["skipped"]
         return folder / case
 
